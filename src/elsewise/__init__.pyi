@@ -1,0 +1,15 @@
+from . import estimators as estimators
+from .core.catalogue import methods as methods
+from .core.data import CausalData as CausalData
+from .core.errors import DataError as DataError
+from .core.errors import ElsewiseError as ElsewiseError
+from .core.errors import FitError as FitError
+from .core.errors import MissingExtraError as MissingExtraError
+from .core.errors import NotIdentifiedError as NotIdentifiedError
+from .core.errors import OverlapError as OverlapError
+from .core.errors import SettingError as SettingError
+from .core.errors import StorageError as StorageError
+from .core.results import Estimate as Estimate
+from .core.storage import load as load
+from .study.analysis import analyze as analyze
+from .study.result import Study as Study

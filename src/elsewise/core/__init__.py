@@ -1,0 +1,1 @@
+"""Data containers, checks, results, the catalogue and storage."""

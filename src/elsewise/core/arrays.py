@@ -1,0 +1,8 @@
+"""Type names used throughout."""
+
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Label: TypeAlias = str | int | float | bool

@@ -1,0 +1,40 @@
+"""What a method declares about itself."""
+
+from dataclasses import dataclass
+
+ALL_ESTIMANDS = ("ate", "att", "atc", "ato")
+ASSUMPTIONS = {
+    "randomised": "Treatment was assigned at random.",
+    "unconfounded": "The covariates precede treatment and include every common cause of treatment and outcome.",
+    "parametric": "The covariates include every common cause of treatment and outcome, and the model's form is right.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    """One estimator's declaration. It drives validation, ``ew.methods()``, the manual and the contract tests.
+
+    ``module`` is relative to ``elsewise.estimators``. ``roles`` are the optional roles that it honours, ``needs`` those
+    that it cannot do without ("covariates" too), and ``gives`` what its fit offers beyond ``estimate`` and ``summary``.
+    ``uncertainty`` is empty if it has no valid interval. With ``dropout``, it answers for rows without an outcome too.
+    """
+
+    name: str
+    module: str
+    summary: str
+    source: str
+    uncertainty: str
+    assumes: str = "unconfounded"
+    treatments: tuple[str, ...] = ("binary",)
+    estimands: tuple[str, ...] = ("ate",)
+    roles: tuple[str, ...] = ("weights", "cluster")
+    needs: tuple[str, ...] = ()
+    gives: tuple[str, ...] = ()
+    dropout: bool = False
+    fewest_per_arm: int = 10
+    most_rows: int | None = None
+    extra: str | None = None
+
+    @property
+    def family(self) -> str:
+        return self.module.partition(".")[0]

@@ -1,0 +1,147 @@
+"""Find the inputs that would give a confident wrong answer: identifiers, leaks, copied rows and tiny arms."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from elsewise.core.arrays import Array
+from elsewise.core.encoding import Column
+from elsewise.core.errors import DataError, listing
+from elsewise.core.sample import Sample
+
+FEWEST_EVENTS = 5
+FEWEST_CLUSTERS = 5
+ROWS_SEARCHED_FOR_LEAKS = 10_000
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:(.*[ _.-])?(id|key|no|nr|number|seqn|index|idx|row|unit|uuid)|unnamed.*)|.*[a-z]I[dD]"
+)
+
+
+def is_identifier(column: Column, values: Array) -> bool:
+    """Whether the column names rows instead of measuring them."""
+    seen = values[~np.isnan(values)]
+    if len(seen) < 20:
+        return False
+    if column.levels:
+        return len(column.levels) > 0.9 * len(seen)
+    if (seen != np.round(seen)).any() or len(pd.unique(seen)) < 0.99 * len(seen):
+        return False
+    # Whole incomes can all differ too, but they do not fill a run of integers.
+    return bool(np.ptp(seen) < 3 * len(seen) or _IDENTIFIER_NAME.fullmatch(column.name))
+
+
+def refuse_leaks(sample: Sample) -> None:
+    """Raise if a covariate gives the treatment or the outcome away."""
+    rows = np.flatnonzero(sample.observed)
+    if len(rows) < 20:
+        return
+    rows = rows[:: -(-len(rows) // ROWS_SEARCHED_FOR_LEAKS)]
+    schema, x, t, y = sample.schema, sample.x[rows], sample.t[rows], sample.y[rows]
+    y_ranks = _ranks(y)
+    for column, values in zip(schema.encoder.columns, x.T, strict=True):
+        seen = ~np.isnan(values)
+        if seen.sum() < 20:
+            continue
+        if _same_grouping(values[seen], t[seen]) or (not column.levels and _unexplained(values[seen], t[seen]) < 0.02):
+            raise _leak([column.name], "is a copy or near copy of the treatment", schema.treatment.name)
+        if _same_grouping(values[seen], y[seen]) or (
+            not column.levels and _tracks_outcome(values[seen], t[seen], y[seen], y_ranks[seen])
+        ):
+            raise _leak([column.name], "is a copy or near copy of the outcome", schema.outcome)
+    complete = [
+        j for j, column in enumerate(schema.encoder.columns) if not column.levels and not np.isnan(x[:, j]).any()
+    ]
+    if 1 < len(complete) < min(len(rows) / 5, 200) and np.ptp(y):
+        design = schema.encoder.select(complete).design(x[:, complete])
+        design -= design.mean(axis=0)
+        target = (y - y.mean()) / y.std()
+        slopes = np.linalg.lstsq(design.T @ design, design.T @ target, rcond=1e-12)[0]
+        if np.mean((target - design @ slopes) ** 2) < 1e-8:
+            parts = [schema.encoder.names[j] for j in np.array(complete)[np.abs(slopes) > 1e-3]]
+            raise _leak(parts, "add up exactly to the outcome", schema.outcome)
+
+
+def refuse_copied_rows(sample: Sample, ranks: Array) -> None:
+    """Raise if most rows are copies that chance cannot explain. Identical rows share a rank."""
+    copies = np.bincount(ranks)
+    # Zeros and top-codes pile many rows on a few values; a bad join repeats many different rows.
+    if len(copies) < 30 or copies[copies > 1].sum() <= len(ranks) / 2 or np.mean(copies > 1) < 0.3:
+        return
+    distinct = np.column_stack([sample.x, sample.y])[np.unique(ranks, return_index=True)[1]]
+    finely_measured = sample.x.shape[1] and max(len(pd.unique(values)) for values in distinct.T) > 0.9 * len(copies)
+    if finely_measured or np.gcd.reduce(copies) > 1:
+        raise DataError(
+            f"The {len(ranks):,} rows are copies of only {len(copies):,} different ones, in every column used. "
+            "Counting copies as new evidence would make intervals too narrow. Remove the duplicates, or name the "
+            "column that identifies a unit with cluster (a column that differs in every row says they are separate)."
+        )
+
+
+def require_enough(sample: Sample, fewest_rows: int) -> None:
+    """Raise unless each arm has the rows, clusters and events that an honest interval needs."""
+    schema, seen = sample.schema, sample.observed
+    lowest, highest = np.nanmin(sample.y), np.nanmax(sample.y)
+    two_valued = ((sample.y == lowest) | (sample.y == highest))[seen].all()
+    groups = {
+        f"Arm {arm!r} of {schema.treatment.name!r}": seen & (sample.t == code)
+        for code, arm in enumerate(schema.treatment.arms)
+    }
+    for name, rows in (groups or {"The table": seen}).items():
+        needs = [(rows.sum(), fewest_rows, f"rows with a value of {schema.outcome!r}")]
+        if sample.clustered:
+            needs.append((len(np.unique(sample.cluster[rows])), FEWEST_CLUSTERS, "clusters"))
+        if two_valued and fewest_rows >= FEWEST_EVENTS:
+            needs += [
+                ((sample.y[rows] == value).sum(), FEWEST_EVENTS, f"rows where {schema.outcome!r} is {value:g}")
+                for value in (highest, lowest)
+            ]
+        for count, minimum, what in needs:
+            if count < minimum:
+                raise DataError(
+                    f"{name} has {count} {what}, and a trustworthy interval needs at least {minimum}. "
+                    "Check the spelling of the arms, merge small arms, or collect more data."
+                )
+
+
+def _leak(names: list[str], fault: str, target: str) -> DataError:
+    return DataError(
+        f"Covariate{'s' * (len(names) > 1)} {listing(names)} {fault} {target!r}. That leaks it into the adjustment and "
+        "would hide the effect. Remove from the covariates whatever was not known before treatment."
+    )
+
+
+def _ranks(values: Array) -> Array:
+    return pd.Series(values).rank().to_numpy()
+
+
+def _unexplained(first: Array, second: Array) -> float:
+    return float(1 - np.corrcoef(first, second)[0, 1] ** 2) if np.ptp(first) and np.ptp(second) else 1.0
+
+
+def _same_grouping(values: Array, target: Array) -> bool:
+    """Whether two columns with few levels sort nearly all rows alike, rare levels included."""
+    (codes, levels), (target_codes, target_levels) = pd.factorize(values), pd.factorize(target)
+    if not 2 <= len(target_levels) <= len(levels) <= min(len(target_levels) + 1, len(values) // 10):
+        return False
+    table = np.zeros((len(target_levels), len(levels)))
+    np.add.at(table, (target_codes, codes), 1)
+    matched = table.argmax(axis=1)
+    return len(set(matched)) == len(matched) and bool(np.mean(table.max(axis=1) / table.sum(axis=1)) >= 0.97)
+
+
+def _tracks_outcome(values: Array, t: Array, y: Array, y_ranks: Array) -> bool:
+    if not np.ptp(values) or not np.ptp(y):
+        return False
+    event = y == y.max()
+    if (event | (y == y.min())).all():
+        with_event, without = values[event], values[~event]
+        separated = with_event.min() > without.max() or with_event.max() < without.min()
+        return bool(separated and min(len(with_event), len(without)) >= 10)
+    linear = _unexplained(values, y)
+    if linear >= 0.005:
+        return linear < 0.9 and _unexplained(_ranks(values), y_ranks) < 1e-6
+    # A baseline can be as close as a copy. Unlike a copy, it lacks the effect, which then shows in what is left over.
+    centred = values - values.mean()
+    left_over = y - y.mean() - centred * (centred @ y) / (centred @ centred)
+    return linear < 1e-12 or 1 - _unexplained(left_over, t) < max(0.01, 16 / len(y))

@@ -1,0 +1,148 @@
+"""Turn a path or any supported table into a pandas frame, and find columns in it by name."""
+
+import glob
+import os
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from elsewise.core.cells import fold
+from elsewise.core.errors import DataError, listing, suggestion
+
+ROWS_SEARCHED_FOR_HEADER = 50
+
+
+def read_table(table: Any, expected: Iterable[Hashable] = ()) -> pd.DataFrame:
+    """Read ``table`` without altering it. The ``expected`` column names tell the header from titles above it.
+
+    Cells of text files stay text: `elsewise.core.cells` decides what they mean.
+    """
+    if isinstance(table, pd.DataFrame):
+        return table
+    if isinstance(table, str | os.PathLike):
+        return _read_file(Path(table).expanduser(), {fold(name) for name in expected})
+    if isinstance(table, pd.Series):
+        return table.to_frame().T.infer_objects()
+    if isinstance(table, Mapping):
+        return _from_columns(table)
+    if hasattr(table, "__arrow_c_stream__"):
+        return pa.table(table).to_pandas()
+    raise DataError(
+        f"Cannot read a table from a {type(table).__name__}: columns need names. "
+        "Give a file's path, or a pandas, Polars or Arrow table."
+    )
+
+
+def find_column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
+    """The column called ``name``, forgiving letter case and stray spaces."""
+    labels = list(frame.columns)
+    found = [i for i, label in enumerate(labels) if label == name]
+    found = found or [i for i, label in enumerate(labels) if fold(label) == fold(name)]
+    if not found:
+        raise DataError(f"The table has no column {name!r}. {suggestion(name, labels)}")
+    if len(found) > 1:
+        raise DataError(f"The table has {len(found)} columns called {name!r}. Rename them so that each name is unique.")
+    return frame.iloc[:, found[0]]
+
+
+def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    try:
+        return pd.DataFrame([columns] if all(map(pd.api.types.is_scalar, columns.values())) else columns)
+    except ValueError as error:
+        raise DataError(
+            f"The columns {listing(columns)} do not line up ({error}). Give them one length and one index."
+        ) from error
+
+
+def _read_file(path: Path, expected: set[str]) -> pd.DataFrame:
+    if not path.is_file():
+        raise DataError(f"There is no file at {str(path)!r}. Check the path.")
+    suffix = path.suffix.lower()
+    try:
+        if suffix in {".parquet", ".pq"}:
+            return pd.read_parquet(path)
+        if suffix in {".dta", ".sav", ".zsav", ".sas7bdat", ".xpt"}:
+            return _read_labelled(path, suffix)
+        is_workbook = suffix in {".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"}
+        grids = _read_sheets(path) if is_workbook else {"": _read_text(path)}
+    except Exception as error:  # Each reader has exception types of its own.
+        cause = " ".join(str(error).split("Possible")[0].split())[:400]
+        raise DataError(
+            f"Could not read {path.name!r}: {cause} "
+            "Check that the file is whole and that its extension fits its format. A text file needs the UTF-8 "
+            "encoding ('CSV UTF-8' in Excel), one kind of line end and the same number of cells in each row."
+        ) from error
+    return _table_within(grids, expected, path.name)
+
+
+def _read_text(path: Path) -> pd.DataFrame:
+    import duckdb
+
+    # Without null padding DuckDB skips the rows that do not fit the shape it guessed, and says nothing.
+    query = """select * from read_csv(?, all_varchar=true, header=false, null_padding=true,
+               comment='', quote='"', escape='"', parallel=false)"""
+    with duckdb.connect() as connection:
+        connection.execute("set enable_progress_bar=false")
+        cells = pa.table(connection.sql(query, params=[glob.escape(str(path.resolve()))]))
+    return cells.to_pandas(types_mapper=pd.ArrowDtype)
+
+
+def _read_sheets(path: Path) -> dict[str, pd.DataFrame]:
+    return pd.read_excel(
+        path, engine="calamine", sheet_name=None, header=None, dtype=object, keep_default_na=False, na_values=[""]
+    )
+
+
+def _read_labelled(path: Path, suffix: str) -> pd.DataFrame:
+    import pyreadstat
+
+    reader = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".sas7bdat": "sas7bdat", ".xpt": "xport"}[suffix]
+    frame, metadata = getattr(pyreadstat, f"read_{reader}")(str(path))
+    frame.attrs["zero_labels"] = {}
+    for name, labels in metadata.variable_value_labels.items():
+        wholly_labelled = frame[name].dropna().isin(list(labels)).all()
+        named = frame[name].map(lambda code, labels=labels: labels.get(code, code))
+        # A label on only some values (99 = "refused") marks a number column with words in it, not a category.
+        frame[name] = named.astype("category") if wholly_labelled else named
+        if set(labels) == {0, 1}:
+            frame.attrs["zero_labels"][name] = labels[0]
+    return frame
+
+
+def _table_within(grids: Mapping[str, pd.DataFrame], expected: set[str], file: str) -> pd.DataFrame:
+    """Cut the table out of the one grid of cells that holds it."""
+    headers = {sheet: _header_row(grid, expected) for sheet, grid in grids.items() if len(grid)}
+    if not headers:
+        raise DataError(f"{file!r} is empty. Give a file with a header and rows.")
+    most_names = max(names for names, _ in headers.values())
+    sheets = [sheet for sheet, (names, _) in headers.items() if names == most_names]
+    if len(sheets) > 1 and (most_names or not expected):
+        raise DataError(f"The sheets {listing(sheets)} of {file!r} could each be the table. Save the right one alone.")
+    grid, row = grids[sheets[0]], headers[sheets[0]][1]
+    names = _filled(grid.iloc[row])
+    body = grid.iloc[row + 1 :].dropna(how="all").reset_index(drop=True)
+    width = max((i + 1 for i, name in enumerate(names) if name), default=0)
+    for column in range(width, len(names)):
+        if stray := [cell for cell in _filled(body.iloc[:, column].dropna()) if cell]:
+            raise DataError(
+                f"{file!r} has a row with more cells than the header has names (the extra cell is {stray[0]!r}). "
+                "Usually a value holds the delimiter: put it in quotes, or name the last column."
+            )
+    return body.iloc[:, :width].set_axis([name or f"Unnamed: {i}" for i, name in enumerate(names[:width])], axis=1)
+
+
+def _header_row(grid: pd.DataFrame, expected: set[str]) -> tuple[int, int]:
+    """How many expected names the header holds, and its row."""
+    rows = [[cell for cell in _filled(row) if cell] for row in grid.head(ROWS_SEARCHED_FOR_HEADER).to_numpy(object)]
+    widest = max(map(len, rows))
+    # A header may leave its first cell blank, above row labels.
+    full = widest - (widest > 2)
+    merits = [(len(expected & set(map(fold, row))), len(row) >= full) for row in rows]
+    return max(merits)[0], merits.index(max(merits))
+
+
+def _filled(cells: Sequence[Any]) -> list[str]:
+    return ["" if pd.isna(cell) else str(cell).strip() for cell in cells]

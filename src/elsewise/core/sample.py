@@ -1,0 +1,154 @@
+"""The encoded rows that estimators work on, and the description of them that a fit keeps."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from elsewise.core.arrays import Array, Label
+from elsewise.core.encoding import Encoder
+from elsewise.core.storage import Stored
+from elsewise.core.treatment import Treatment
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Schema(Stored):
+    """The roles of the columns, with no row in it.
+
+    ``modifiers`` are positions in the encoder. ``roles`` maps each optional role in use to its columns.
+    ``binary`` says that the outcome is 0 or 1, and ``event`` is the word that 1 stands for, if any.
+    """
+
+    treatment: Treatment
+    outcome: str
+    binary: bool
+    event: Label | None
+    encoder: Encoder
+    modifiers: tuple[int, ...]
+    roles: dict[str, tuple[str, ...]]
+    n_given: int
+    notes: tuple[str, ...]
+
+    @property
+    def modifier_encoder(self) -> Encoder:
+        return self.encoder.select(self.modifiers)
+
+    def modifier_columns(self, x: Array) -> Array:
+        return x if len(self.modifiers) == x.shape[1] else x[:, list(self.modifiers)]
+
+
+@dataclass(frozen=True)
+class LeftOut(Stored):
+    """Rows that cannot be trained on but can still be given an effect."""
+
+    position: Array
+    x: Array
+    novel: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Stored):
+    """Rows in an order that depends only on their content.
+
+    ``t`` holds arm codes (0 is the control) or doses. ``y`` is NaN where the outcome is missing. ``w`` has mean 1.
+    ``cluster`` counts from 0; without clusters each row is its own. ``extras`` holds a matrix for each further role,
+    such as the instruments. ``position`` says where each row stands in ``index``, the caller's.
+    """
+
+    schema: Schema
+    x: Array
+    t: Array
+    y: Array
+    w: Array
+    cluster: Array
+    extras: dict[str, Array]
+    position: Array
+    index: pd.Index
+    left_out: LeftOut
+    _memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        for values in (self.x, self.t, self.y, self.w, self.cluster):
+            values.flags.writeable = False
+
+    def __len__(self) -> int:
+        return len(self.t)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_memo": {}}
+
+    @property
+    def n_arms(self) -> int:
+        return len(self.schema.treatment.arms)
+
+    @property
+    def clustered(self) -> bool:
+        return bool(self.cluster.max() + 1 < len(self))
+
+    @property
+    def observed(self) -> Array:
+        return ~np.isnan(self.y)
+
+    def modifiers(self) -> Array:
+        return self.schema.modifier_columns(self.x)
+
+    def design(self) -> Array:
+        return self.schema.encoder.design(self.x)
+
+    def remember(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        """Compute once per sample. Any changed copy (`take`, `dataclasses.replace`) starts with nothing remembered."""
+        if key not in self._memo:
+            self._memo[key] = compute()
+        return self._memo[key]
+
+    def take(self, rows: Array) -> "Sample":
+        """The sample cut down to a mask or to positions."""
+        return replace(
+            self,
+            x=self.x[rows],
+            t=self.t[rows],
+            y=self.y[rows],
+            w=self.w[rows] / self.w[rows].mean(),
+            cluster=pd.factorize(self.cluster[rows])[0],
+            extras={role: values[rows] for role, values in self.extras.items()},
+            position=self.position[rows],
+        )
+
+    def with_covariates(self, x: Array, encoder: Encoder) -> "Sample":
+        """The same rows under other covariates, all of them modifiers."""
+        schema = replace(self.schema, encoder=encoder, modifiers=tuple(range(x.shape[1])))
+        return replace(self, x=x, schema=schema, left_out=LeftOut(self.position[:0], x[:0], np.zeros(0, bool)))
+
+    def with_note(self, note: str) -> "Sample":
+        return replace(self, schema=replace(self.schema, notes=(*self.schema.notes, note)))
+
+    def complete(self) -> "Sample":
+        """The rows that have an outcome."""
+        return self if self.observed.all() else self.remember("complete", self._without_dropouts)
+
+    def dropout_counts(self) -> str:
+        """How many outcomes are missing, in words, per arm."""
+        lost = ~self.observed
+        arms = self.schema.treatment.arms
+        per_arm = ", ".join(f"{(lost & (self.t == code)).sum():,} in arm {arm}" for code, arm in enumerate(arms))
+        return f"{lost.sum():,} rows have no {self.schema.outcome}" + (f" ({per_arm})" if arms else "")
+
+    def on_index(self, values: Array, fill: Any = np.nan) -> Array:
+        """Per-row values in the caller's order, with ``fill`` for the rows that were not used."""
+        placed = np.full((len(self.index), *values.shape[1:]), fill, dtype=np.result_type(values, fill))
+        placed[self.position] = values
+        return placed
+
+    def _without_dropouts(self) -> "Sample":
+        lost, before = ~self.observed, self.left_out
+        left_out = LeftOut(
+            np.concatenate([before.position, self.position[lost]]),
+            np.concatenate([before.x, self.x[lost]]),
+            np.concatenate([before.novel, np.zeros(lost.sum(), bool)]),
+        )
+        note = f"{self.dropout_counts()} and were left out: the answer is for the rows with an outcome."
+        return replace(self.take(~lost), left_out=left_out).with_note(note)

@@ -1,0 +1,42 @@
+"""Write a table for people to open."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from elsewise.core.errors import SettingError
+from elsewise.core.storage import FilePath, atomic_path
+
+_FORMULA = r"\s*[=+\-@\t\r]"
+_NUMBER = r"\s*[+-]?[\d.,]+([eE][+-]?\d+)?\s*"
+
+
+def check_table_path(path: FilePath) -> None:
+    if Path(path).suffix.lower() not in {".csv", ".tsv", ".parquet"}:
+        raise SettingError(f"Cannot write a table to {str(path)!r}. End the name in .csv, .tsv or .parquet.")
+
+
+def write_table(frame: pd.DataFrame, path: FilePath) -> None:
+    """Write CSV, TSV or Parquet, by the file's extension, whole or not at all."""
+    check_table_path(path)
+    suffix = Path(path).suffix.lower()
+    with atomic_path(path) as scratch:
+        if suffix == ".parquet":
+            mixed = [name for name in frame if frame[name].dtype == object]
+            frame.astype(dict.fromkeys(mixed, "string")).to_parquet(scratch, index=False)
+        else:
+            inert(frame).to_csv(scratch, index=False, sep="\t" if suffix == ".tsv" else ",")
+
+
+def inert(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame with an apostrophe before any text that a spreadsheet would run as a formula."""
+    cells = pd.concat([_quoted(frame.iloc[:, j]) for j in range(frame.shape[1])], axis=1)
+    return cells.set_axis(_quoted(pd.Series(frame.columns.astype(str))), axis=1)
+
+
+def _quoted(column: pd.Series) -> Any:
+    if column.dtype.kind in "biufMm":
+        return column
+    text = column.astype("string")
+    return text.mask((text.str.match(_FORMULA) & ~text.str.fullmatch(_NUMBER)).fillna(False), "'" + text)
