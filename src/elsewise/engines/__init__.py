@@ -1,0 +1,1 @@
+"""Machinery that several method families share."""

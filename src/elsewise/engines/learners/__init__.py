@@ -1,0 +1,1 @@
+"""Nuisance models and cross-fitting."""

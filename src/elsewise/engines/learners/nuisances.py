@@ -1,0 +1,206 @@
+"""The models that most estimators need on the way to an effect, each fitted once per sample and shared."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from elsewise.core.arrays import Array
+from elsewise.core.encoding import Column, Encoder
+from elsewise.core.errors import require_count
+from elsewise.core.estimator import Estimator, FitType
+from elsewise.core.sample import Sample
+from elsewise.core.storage import Stored
+from elsewise.core.threads import progress
+from elsewise.engines.learners.crossfit import Model, check_learner, cross_fit
+from elsewise.engines.learners.folds import assign_folds
+
+# An arm with more rows than this gains nothing from the other arms' rows; one with fewer than the second cannot do
+# without them.
+MOST_ROWS_POOLED = 5_000
+FEWEST_ROWS_ALONE = 30
+ModelType = TypeVar("ModelType")
+
+
+@dataclass(frozen=True)
+class Fitted(Generic[ModelType]):
+    """A model for new rows, and the out-of-fold ``values`` of the sample's own."""
+
+    model: ModelType
+    values: Array
+
+
+@dataclass(frozen=True)
+class PropensityModel(Stored):
+    """One model for two arms; otherwise one per arm against the rest."""
+
+    models: tuple[Model, ...]
+
+    def predict(self, x: Array) -> Array:
+        return _as_probabilities([model.predict(x) for model in self.models])
+
+
+@dataclass(frozen=True)
+class OutcomeModel(Stored):
+    """For each arm, a share ``pooling`` of a model of all arms and the rest from a model of that arm alone."""
+
+    pooled: Model | None
+    alone: tuple[Model | None, ...]
+    pooling: tuple[float, ...]
+    scale: tuple[float, float]
+
+    def predict(self, x: Array) -> Array:
+        columns = np.zeros((len(x), len(self.alone)))
+        for arm, (alone, share) in enumerate(zip(self.alone, self.pooling, strict=True)):
+            if self.pooled is not None and share:
+                columns[:, arm] += share * self.pooled.predict(_beside(x, arm))
+            if alone is not None:
+                columns[:, arm] += (1 - share) * alone.predict(x)
+        return self.scale[0] + self.scale[1] * columns
+
+
+@dataclass(frozen=True)
+class Nuisances:
+    """Cross-fitted models of one sample. Those from the default learner are remembered on the sample."""
+
+    sample: Sample
+    random_state: int = 0
+    n_folds: int | None = None
+    outcome_model: Any = None
+    propensity_model: Any = None
+    _own: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def folds(self) -> Array:
+        return self._once("folds", None, lambda: assign_folds(self.sample, self.n_folds, self.random_state))
+
+    def propensity(self) -> Fitted[PropensityModel]:
+        """The chance of each arm, in a column per code."""
+        return self._once("propensity", self.propensity_model, self._fit_propensity)
+
+    def outcomes(self) -> Fitted[OutcomeModel]:
+        """The expected outcome under each arm, in a column per code."""
+        return self._once("outcomes", self.outcome_model, self._fit_outcomes)
+
+    def mean_outcome(self) -> Fitted[Model]:
+        """The expected outcome given the covariates alone."""
+        sample = self.sample
+        return self._once(
+            "mean outcome",
+            self.outcome_model,
+            lambda: self.regress(sample.y, sample.observed, sample.schema.binary, self.outcome_model),
+        )
+
+    def mean_dose(self) -> Fitted[Model]:
+        return self._once(
+            "dose", self.propensity_model, lambda: self.regress(self.sample.t, learner=self.propensity_model)
+        )
+
+    def dose_variance(self) -> Fitted[Model]:
+        """The variance of the dose given the covariates."""
+        return self._once(
+            "dose variance", self.propensity_model, lambda: self.regress((self.sample.t - self.mean_dose().values) ** 2)
+        )
+
+    def retention(self) -> Array:
+        """Each row's chance of having an outcome, given its covariates and arm."""
+        sample = self.sample
+        if sample.observed.all():
+            return np.ones(len(sample))
+        return self._once("retention", None, lambda: self.regress(sample.observed, binary=True, with_arm=True).values)
+
+    def regress(
+        self, y: Array, rows: Array | bool = True, binary: bool = False, learner: Any = None, *, with_arm: bool = False
+    ) -> Fitted[Model]:
+        """Cross-fit any target on the covariates, learning from the masked ``rows`` and predicting all."""
+        sample, encoder = self.sample, self.sample.schema.encoder
+        if with_arm:
+            encoder = Encoder((*encoder.columns, Column("arm", tuple(range(sample.n_arms)))))
+        x = _beside(sample.x, sample.t) if with_arm else sample.x
+        return Fitted(
+            *cross_fit(
+                x,
+                encoder,
+                y,
+                sample.w * rows,
+                self.folds,
+                binary=binary,
+                learner=learner,
+                random_state=self.random_state,
+            )
+        )
+
+    def _once(self, what: str, learner: Any, compute: Callable[[], Any]) -> Any:
+        if learner is None:
+            return self.sample.remember((what, self.n_folds, self.random_state), compute)
+        # A user's learner can be changed in place, so its results must not outlive this object.
+        return self._own[what] if what in self._own else self._own.setdefault(what, compute())
+
+    def _fit_propensity(self) -> Fitted[PropensityModel]:
+        arms = range(self.sample.n_arms == 2, self.sample.n_arms)
+        fits = [
+            self.regress(self.sample.t == arm, binary=True, learner=self.propensity_model)
+            for arm in progress(arms, "Modelling treatment")
+        ]
+        return Fitted(
+            PropensityModel(tuple(fit.model for fit in fits)), _as_probabilities([fit.values for fit in fits])
+        )
+
+    def _fit_outcomes(self) -> Fitted[OutcomeModel]:
+        sample, seen = self.sample, self.sample.observed
+        low, span = float(np.nanmin(sample.y)), float(np.ptp(sample.y[seen]))
+        y = (sample.y - low) / span
+        binary = bool(np.isin(y[seen], (0, 1)).all())
+        by_default = self.outcome_model is None and bool(sample.schema.encoder.columns)
+        pool = by_default and np.bincount(sample.t[seen]).min() <= MOST_ROWS_POOLED
+        pooled = self.regress(y, seen, binary, with_arm=True).model if pool else None
+        values = np.empty((len(sample), sample.n_arms))
+        models: list[Model | None] = []
+        shares = []
+        for arm in progress(range(sample.n_arms), "Modelling outcomes"):
+            rows, share, model = seen & (sample.t == arm), float(pool), None
+            if pooled is None or rows.sum() >= FEWEST_ROWS_ALONE:
+                alone = self.regress(y, rows, binary, self.outcome_model)
+                values[:, arm], model = alone.values, alone.model
+            if pooled is not None:
+                together = pooled.predict(_beside(sample.x, arm), self.folds)
+                if model is not None:
+                    share = _best_share(y[rows], together[rows], values[rows, arm], sample.w[rows])
+                values[:, arm] = together if model is None else share * together + (1 - share) * values[:, arm]
+            models.append(model)
+            shares.append(share)
+        return Fitted(OutcomeModel(pooled, tuple(models), tuple(shares), (low, span)), low + span * values)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossFittedEstimator(Estimator[FitType]):
+    """An estimator that rests on cross-fitted models of the treatment and the outcome."""
+
+    outcome_model: Any = None
+    propensity_model: Any = None
+    folds: int | None = None
+
+    def __post_init__(self) -> None:
+        check_learner("outcome_model", self.outcome_model)
+        check_learner("propensity_model", self.propensity_model)
+        if self.folds is not None:
+            require_count("folds", self.folds, 2)
+        super().__post_init__()
+
+    def nuisances(self, sample: Sample) -> Nuisances:
+        return Nuisances(sample, self.random_state, self.folds, self.outcome_model, self.propensity_model)
+
+
+def _beside(x: Array, arm: Array | int) -> Array:
+    return np.column_stack([x, np.broadcast_to(arm, len(x))])
+
+
+def _as_probabilities(columns: list[Array]) -> Array:
+    chances = np.column_stack([1 - columns[0], columns[0]] if len(columns) == 1 else columns).clip(1e-12, 1)
+    return chances / chances.sum(axis=1, keepdims=True)
+
+
+def _best_share(y: Array, first: Array, second: Array, w: Array) -> float:
+    gap = first - second
+    return float(np.clip((w * gap) @ (y - second) / (w @ gap**2 + 1e-12), 0, 1))

@@ -1,0 +1,1 @@
+"""Influence values, intervals, overlap and doubly robust averages."""

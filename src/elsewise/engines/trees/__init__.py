@@ -1,0 +1,1 @@
+"""Binning, growth and traversal of trees."""

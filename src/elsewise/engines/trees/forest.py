@@ -1,0 +1,175 @@
+"""The one forest: honest trees in pairs, solved as a locally weighted regression of Y on (1, T)."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.special import erfcx
+
+from elsewise.core.arrays import Array
+from elsewise.core.encoding import Encoder
+from elsewise.core.errors import StorageError
+from elsewise.core.storage import Stored
+from elsewise.core.threads import parallel_map
+from elsewise.engines.trees import growth, traversal
+from elsewise.engines.trees.binning import Binner
+
+LEAVES_NOTED_PER_BLOCK = 4_000_000
+
+
+@dataclass(frozen=True)
+class Forest(Stored):
+    """Trees end to end, with their leaves' moments. ``level_ranks`` is each tree's ordering of each category."""
+
+    binner: Binner
+    nodes: Array
+    node_starts: Array
+    moments: Array
+    leaf_starts: Array
+    level_ranks: Array
+    scales: Array
+    importance: Array
+    seed: int
+
+    def __post_init__(self) -> None:
+        n_trees, size = len(self.node_starts) - 1, len(self.scales) + 1
+        if not (
+            traversal.valid_trees(self.nodes, self.node_starts, np.diff(self.leaf_starts), len(self.binner.columns))
+            and self.moments.shape == (self.leaf_starts[-1], (size - 1) * (size + 2) // 2)
+            and self.level_ranks.shape == (n_trees, len(self.binner.unordered), 256)
+            and self.level_ranks.dtype == np.uint8
+            and self.leaf_starts[0] == n_trees % 2 == 0
+        ):
+            raise StorageError("The forest's arrays are damaged. Fit and save it again.")
+
+    def predict(self, x: Array, units: Array | None = None) -> tuple[Array, Array]:
+        """Each row's slopes (its mean, if there is no T) and their variances, in a column per slope.
+
+        Given the training rows' clusters as ``units``, each row uses only the trees that never drew it.
+        """
+        codes, n_trees = self.binner.encode(x), len(self.node_starts) - 1
+        size = int(np.clip(LEAVES_NOTED_PER_BLOCK // n_trees, 256, 4096))
+        known = np.zeros(0, np.int64) if units is None else units.astype(np.int64)
+        blocks = parallel_map(
+            lambda start: self._predict_block(codes[start : start + size], known[start : start + size]),
+            range(0, len(x), size),
+            "Predicting",
+        )
+        values, variances = (np.concatenate(part) for part in zip(*blocks, strict=True))
+        scale = self.scales[-1] / (self.scales[:-1] if len(self.scales) > 1 else 1)
+        return values * scale, variances * scale**2
+
+    def _predict_block(self, codes: Array, units: Array) -> tuple[Array, Array]:
+        n, n_trees, size = len(codes), len(self.node_starts) - 1, len(self.scales)
+        found, totals = np.full((n_trees, n), -1, np.int32), np.zeros((n, self.moments.shape[1]))
+        trees = (self.nodes, self.node_starts, self.moments, self.leaf_starts, self.binner.unordered, self.level_ranks)
+        traversal.gather_moments(*trees, codes, units, self.seed, found, totals)
+        a, b = (index[:-1] for index in np.triu_indices(size + 1))
+        system = np.zeros((n, size + 1, size + 1))
+        system[:, a, b] = system[:, b, a] = totals
+        inverse = np.linalg.inv(system[:, :size, :size] + 1e-9 * (1 + totals[:, :1, None]) * np.eye(size))
+        solution = np.einsum("nab,nb->na", inverse, system[:, :size, size])
+        residual = np.column_stack([-solution, np.ones(n)])
+        wanted = range(size > 1, size)
+        variances = np.empty((n, len(wanted)))
+        for column, k in enumerate(wanted):
+            # A tree's pull on coefficient k is linear in its leaf's moments, with these loadings.
+            lever = np.column_stack([inverse[:, k], np.zeros(n)])
+            loadings = (lever[:, a] * residual[:, b] + lever[:, b] * residual[:, a]) / (1 + (a == b))
+            squares = np.zeros((n, 3))
+            traversal.bag_squares(self.moments, found, np.ascontiguousarray(loadings), squares)
+            variances[:, column] = little_bags_variance(*squares.T) * (2 * squares[:, 0]) ** 2
+        return solution[:, wanted], variances
+
+
+def little_bags_variance(n_pairs: Array, between: Array, within: Array) -> Array:
+    """The variance between half-samples less the trees' own noise, as a posterior mean that cannot be negative."""
+    raw = (between - within) / n_pairs
+    error = np.maximum(np.maximum(between, within) / n_pairs * np.sqrt(2 / n_pairs), 1e-300)
+    return raw + error * np.sqrt(2 / np.pi) / erfcx(-raw / error / np.sqrt(2))
+
+
+def default_min_leaf(n_rows: int) -> int:
+    """5, growing with the root of the rows past 20,000, which keeps large forests small."""
+    return round(5 * max(1, n_rows / 20_000) ** 0.5)
+
+
+def grow_forest(
+    x: Array,
+    encoder: Encoder,
+    treatments: Array,
+    y: Array,
+    w: Array,
+    units: Array,
+    *,
+    n_trees: int,
+    min_leaf: int | None = None,
+    random_state: int = 0,
+) -> Forest:
+    """Grow on centred ``y`` and centred ``treatments`` (a column per slope, or none), drawing whole ``units``."""
+    binner = Binner.learn(x, encoder)
+    codes, unordered = binner.encode(x), binner.unordered
+    values = np.column_stack([treatments, y])
+    scales = np.where(values.std(axis=0) > 0, values.std(axis=0), 1)
+    z = np.hstack([np.ones((len(y), 1)), values / scales], dtype=np.float32)
+    weights, units = (w / w.mean()).astype(np.float32), units.astype(np.int64)
+    n_columns, leaf = codes.shape[1], min_leaf or default_min_leaf(len(y))
+    n_tried = min(n_columns, int(np.ceil(np.sqrt(n_columns) + 20)))
+    seed, *tree_seeds = np.random.default_rng(random_state).integers(2**62, size=1 + n_trees + n_trees % 2).tolist()
+
+    def grow(tree: int) -> tuple[Array, Array, Array, Array]:
+        halves = traversal.draw_rows(units, seed, tree // 2, tree_seeds[tree])
+        splitting, filling = ([part.take(rows, axis=0) for part in (codes, z, weights)] for rows in halves)
+        ranks = np.empty((len(unordered), 256), np.uint8)
+        for slot, column in enumerate(unordered):
+            ranks[slot] = _rank_levels(splitting[0][:, column], splitting[1], splitting[2], tree)
+            for part in (splitting[0], filling[0]):
+                part[:, column] = ranks[slot, part[:, column]]
+        splits = np.zeros((growth.DEPTHS_COUNTED, n_columns), np.int32)
+        nodes = growth.grow_tree(*splitting, leaf, n_tried, ~tree_seeds[tree], splits).copy()
+        return nodes, traversal.fill_leaves(nodes, *filling), ranks, splits
+
+    _announce_compilation()
+    nodes, moments, ranks, splits = zip(*parallel_map(grow, range(len(tree_seeds)), "Growing trees"), strict=True)
+    return Forest(
+        binner=binner,
+        nodes=np.concatenate(nodes),
+        node_starts=np.cumsum([0, *map(len, nodes)]),
+        moments=np.concatenate(moments),
+        leaf_starts=np.cumsum([0, *map(len, moments)]),
+        level_ranks=np.array(ranks),
+        scales=scales,
+        importance=np.bincount(binner.sources, _importance(np.sum(splits, axis=0))),
+        seed=seed,
+    )
+
+
+def _rank_levels(codes: Array, z: Array, w: Array, tree: int) -> Array:
+    """Order a category's levels by their effect, so that a threshold can part them as a subset would.
+
+    Only every other splitting row has a say. Ordered on all of them, a category of pure noise would win the root.
+    """
+    present = np.flatnonzero(np.bincount(codes))
+    codes, z, w = codes[::2], z[::2], w[::2]
+    n_slopes = z.shape[1] - 2
+    t = z[:, 1 + tree % n_slopes if n_slopes else 0]
+    pull, mass = np.bincount(codes, w * t * z[:, -1], 256), np.bincount(codes, w * t * t, 256)
+    departure = (pull - mass * pull.sum() / (mass.sum() + 1e-9)) / (mass + 5)
+    ordered = np.sort(departure[present])
+    return np.minimum(np.searchsorted(ordered, departure) * 255 // max(len(present) - 1, 1), 255)
+
+
+def _importance(splits_by_depth: Array) -> Array:
+    """Each column's share of the splits at each of the first depths, weighted by 1 / depth squared."""
+    shares = splits_by_depth / np.maximum(splits_by_depth.sum(axis=1, keepdims=True), 1)
+    weighted = 1 / np.arange(1, len(shares) + 1) ** 2 @ shares
+    return weighted / (weighted.sum() or 1)
+
+
+def _announce_compilation() -> None:
+    cache = Path(growth.grow_tree.stats.cache_path)
+    if sys.stderr and sys.stderr.isatty() and not any(cache.glob("growth.grow_tree*")):
+        print(
+            "Compiling the tree kernels. This happens once after installing, and takes a few seconds.", file=sys.stderr
+        )

@@ -1,0 +1,125 @@
+"""The generalised random forest for treatment effects."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from elsewise.core.arrays import Array
+from elsewise.core.errors import require_count
+from elsewise.core.fit import BalancedFit, OutcomeFit
+from elsewise.core.results import RowEffects
+from elsewise.core.sample import Sample
+from elsewise.engines.learners.nuisances import CrossFittedEstimator, OutcomeModel, PropensityModel
+from elsewise.engines.scores.doubly_robust import effect_fit_fields, outcomes_around
+from elsewise.engines.scores.overlap import support
+from elsewise.engines.trees.forest import Forest, grow_forest
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class CausalForestFit(OutcomeFit, BalancedFit):
+    """A fitted causal forest. ``centring`` holds the outcome and propensity models, and is None for a dose."""
+
+    forest: Forest
+    centring: tuple[OutcomeModel, PropensityModel] | None
+
+    def importance(self) -> pd.Series:
+        """Each modifier's share of the splits near the roots. It says what the forest uses, not what is significant."""
+        names = self.schema.modifier_encoder.names
+        return pd.Series(self.forest.importance, names, name="importance").sort_values(ascending=False)
+
+    def predict_encoded(self, x: Array) -> RowEffects:
+        bounded = self.schema.binary and self.centring is not None
+        return _with_intervals(*self.forest.predict(self.schema.modifier_columns(x)), bounded)
+
+    def outcomes_encoded(self, x: Array) -> Array:
+        assert self.centring is not None
+        outcomes, propensity = (model.predict(x) for model in self.centring)
+        mean = np.sum(outcomes * propensity, axis=1)
+        return outcomes_around(mean, propensity, self.predict_encoded(x).effect, self.schema.binary)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CausalForest(CrossFittedEstimator[CausalForestFit]):
+    """An effect and a 95% interval for each row, from an honest generalised random forest.
+
+    Treatment and outcome are first centred on their cross-fitted expectations. Each tree chooses its splits on one
+    quarter of the rows and estimates on another. Several arms share one forest; for a dose, effects are slopes.
+
+    Parameters
+    ----------
+    n_trees : int, default 2000
+        Rounded up to an even number. Effects need a few hundred; intervals get tighter with more.
+    min_leaf : int, optional
+        Each leaf keeps this many splitting rows on each side of the mean treatment. Default: 5, growing with the root
+        of the rows past 20,000.
+    estimand : {"ate", "att", "atc", "ato"}, default "ate"
+        The population of ``estimate()``, which comes from doubly robust scores on the out-of-bag effects.
+    outcome_model, propensity_model, folds, random_state, n_jobs
+        As for `AIPW`.
+
+    Assumptions
+    -----------
+    Those of `AIPW`. A row's interval allows for sampling error but not for smoothing, so it covers less often where
+    the effect changes sharply or there are many modifiers. Rows without an outcome are left out of the fit.
+
+    References
+    ----------
+    Athey, Tibshirani and Wager (2019), Annals of Statistics 47(2).
+
+    Examples
+    --------
+    The drug adds 2 for the old and nothing for the young.
+
+    >>> import numpy as np, pandas as pd, elsewise as ew
+    >>> from elsewise.estimators import CausalForest
+    >>> age, urge, noise = np.random.default_rng(0).normal(size=(3, 3000))
+    >>> drug = age + 2 * urge > 0
+    >>> frame = pd.DataFrame({"age": age, "drug": drug, "score": 2 * drug * (age > 0) + age + noise / 4})
+    >>> fit = CausalForest(n_trees=200).fit(ew.CausalData(frame, treatment="drug", outcome="score", covariates=["age"]))
+    >>> [round(effect) for effect in fit.effects(pd.DataFrame({"age": [-1, 1]})).effect]
+    [0, 2]
+    """
+
+    n_trees: int = 2000
+    min_leaf: int | None = None
+    estimand: str = "ate"
+
+    def _check_settings(self) -> None:
+        require_count("n_trees", self.n_trees, 8)
+        if self.min_leaf is not None:
+            require_count("min_leaf", self.min_leaf)
+
+    def _fit(self, sample: Sample) -> CausalForestFit:
+        nuisances = self.nuisances(sample)
+        support(nuisances)  # Separated arms should fail before the costly part.
+        if sample.n_arms:
+            outcomes, propensity = nuisances.outcomes(), nuisances.propensity()
+            centring = (outcomes.model, propensity.model)
+            treatments = (sample.t[:, None] == np.arange(1, sample.n_arms)) - propensity.values[:, 1:]
+            y = sample.y - np.sum(outcomes.values * propensity.values, axis=1)
+        else:
+            centring = None
+            treatments = (sample.t - nuisances.mean_dose().values)[:, None]
+            y = sample.y - nuisances.mean_outcome().values
+        x = sample.modifiers()
+        forest = grow_forest(
+            x,
+            sample.schema.modifier_encoder,
+            treatments,
+            y,
+            sample.w,
+            sample.cluster,
+            n_trees=self.n_trees,
+            min_leaf=self.min_leaf,
+            random_state=self.random_state,
+        )
+        training = _with_intervals(*forest.predict(x, sample.cluster), sample.schema.binary and centring is not None)
+        fields = effect_fit_fields(nuisances, training, self.estimand)
+        return CausalForestFit(origin=self._origin(sample), forest=forest, centring=centring, **fields)
+
+
+def _with_intervals(effects: Array, variances: Array, bounded: bool) -> RowEffects:
+    reach, limit = ndtri(0.975) * np.sqrt(variances), 1 if bounded else np.inf
+    return RowEffects(*(values.clip(-limit, limit) for values in (effects, effects - reach, effects + reach)))
