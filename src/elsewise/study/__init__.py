@@ -1,0 +1,1 @@
+"""The main job: analyze(), its result and its report."""

@@ -1,0 +1,121 @@
+"""A study in plain words, for the terminal and the report alike."""
+
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from elsewise.core.results import POPULATIONS, Contrast, Estimate, Measure
+from elsewise.core.sample import Schema
+
+if TYPE_CHECKING:
+    from elsewise.study.result import Study
+
+BALANCE_GAP = 0.1
+
+
+def outcome_name(schema: Schema) -> str:
+    return f"the chance that {schema.outcome} is {schema.event or 1}" if schema.binary else schema.outcome
+
+
+def in_units(measure: Measure, schema: Schema) -> tuple[Measure, str]:
+    """An effect as people say it: in percentage points, if the outcome is a chance."""
+    if not schema.binary:
+        return measure, ""
+    interval = measure.interval and (100 * measure.interval[0], 100 * measure.interval[1])
+    return Measure(100 * measure.value, measure.se and 100 * measure.se, interval), " percentage points"
+
+
+def amount(measure: Measure, schema: Schema) -> str:
+    shown, unit = in_units(measure, schema)
+    return shown.in_words().replace(" (", f"{unit} (", 1)
+
+
+def headline(estimate: Estimate, schema: Schema) -> str:
+    name = schema.treatment.name
+    cause = f"Each unit of {name}" if estimate.treated is None else f"{name} ({estimate.contrast})"
+    population = f"on average over {POPULATIONS[estimate.estimand]}"
+    if estimate.interval is None or estimate.interval[0] <= 0 <= estimate.interval[1]:
+        verdict = "has no clear effect on" if estimate.interval else "has an effect of unknown precision on"
+        return f"{cause} {verdict} {outcome_name(schema)}: the estimate is {amount(estimate, schema)}, {population}."
+    if estimate.value > 0:
+        return f"{cause} raises {outcome_name(schema)} by {amount(estimate, schema)}, {population}."
+    fall = Measure(-estimate.value, estimate.se, (-estimate.interval[1], -estimate.interval[0]))
+    return f"{cause} lowers {outcome_name(schema)} by {amount(fall, schema)}, {population}."
+
+
+def context(study: "Study", code: int) -> list[str]:
+    """What a reader needs beside one arm's headline."""
+    contrast, schema, sentences = study.fit.all_contrasts()[code], study.fit.schema, []
+    if study.naive and schema.encoder.columns:
+        naive = study.naive.all_contrasts()[code].estimate
+        sentences += [f"Without adjustment, the difference is {amount(naive, schema)}."] if naive else []
+    if risks := contrast.risks:
+        sentences.append(
+            f"The chance goes from {percent(risks['risk_control'].value)} to {percent(risks['risk_treated'].value)}, "
+            f"a ratio of {risks['risk_ratio'].in_words()}."
+        )
+    return sentences
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.01 or share == 0 else f"{100 * share:.2g}%"
+
+
+def comparability(contrast: Contrast) -> list[str]:
+    sentences = []
+    if alike := contrast.comparability:
+        if len(gaps := alike.balance[["before", "after"]].abs()):
+            verdict = "small" if gaps.after.max() <= BALANCE_GAP else f"above the usual limit of {BALANCE_GAP}"
+            sentences.append(
+                f"The largest gap between the arms is {gaps.before.max():.2f} standard deviations before adjustment "
+                f"({gaps.before.idxmax()}) and {gaps.after.max():.2f} after ({gaps.after.idxmax()}): {verdict}."
+            )
+        sentences.append(
+            f"The {alike.sizes[0]:,} treated and {alike.sizes[1]:,} control rows carry the information of "
+            f"{alike.effective_sizes[0]:,.0f} and {alike.effective_sizes[1]:,.0f} equally weighted ones."
+        )
+    if contrast.overlap:
+        sentences.append(
+            f"Overlap: {percent(contrast.overlap.unsupported)} of the population had almost no chance of one arm."
+            if contrast.overlap.unsupported
+            else "Overlap is good: every row of the population had a real chance of the arm that it is compared with."
+        )
+    return sentences
+
+
+def spread(study: "Study", code: int) -> list[str]:
+    if code not in study.spreads:
+        return []
+    schema, found = study.fit.schema, study.spreads[code]
+    shown, unit = in_units(study.fit.all_contrasts()[code].estimate or Measure(1), schema)
+    low, high = (shown.show(found.at(percentile) * (100 if schema.binary else 1)) for percentile in (10, 90))
+    return [f"Estimated effects for the middle 80% of rows run from {low} to {high}{unit}; some of that is noise."]
+
+
+def notes(study: "Study") -> list[str]:
+    estimates = study.fit.estimates()
+    used = f"{min(estimate.n for estimate in estimates):,} of {study.fit.schema.n_given:,} rows were used."
+    narrowed = [f"{study.narrowed} So the answer is for a narrower population."] if study.narrowed else []
+    return list(dict.fromkeys([used, *narrowed, *(note for estimate in estimates for note in estimate.notes)]))
+
+
+def table(study: "Study") -> pd.DataFrame:
+    """The estimates beside the naive ones, as text."""
+    fits = [("naive", study.naive)] if study.naive and study.fit.schema.encoder.columns else []
+    return pd.DataFrame(
+        {
+            "contrast": estimate.contrast,
+            "method": name,
+            "estimand": estimate.estimand if fit is study.fit else "",
+            "effect": estimate.show(estimate.value),
+            "95% interval": " to ".join(map(estimate.show, estimate.interval or ())),
+            "p": ""
+            if estimate.p_value is None
+            else "<0.001"
+            if estimate.p_value < 0.001
+            else f"{estimate.p_value:.3f}",
+            "rows": f"{estimate.n:,}",
+        }
+        for name, fit in [(study.fit.origin.method, study.fit), *fits]
+        for estimate in fit.estimates()
+    )
