@@ -1,10 +1,11 @@
 """The command line. Commands import the library only when they run, which keeps ``--help`` quick."""
 
+import importlib
+import pkgutil
 import sys
 
 import typer
 
-from elsewise.cli import analyze, demo, methods, predict
 from elsewise.cli.output import say
 from elsewise.core.errors import ElsewiseError
 
@@ -15,8 +16,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (analyze.analyze, predict.predict, methods.methods, demo.demo):
-    app.command()(command)
+# A command is a function that has the name of its module.
+for module in pkgutil.iter_modules(__path__):
+    if command := getattr(importlib.import_module(f"{__name__}.{module.name}"), module.name, None):
+        app.command()(command)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -53,8 +53,7 @@ def refuse_leaks(sample: Sample) -> None:
         j for j, column in enumerate(schema.encoder.columns) if not column.levels and not np.isnan(x[:, j]).any()
     ]
     if 1 < len(complete) < min(len(rows) / 5, 200) and np.ptp(y):
-        design = schema.encoder.select(complete).design(x[:, complete])
-        design -= design.mean(axis=0)
+        design = (x[:, complete] - x[:, complete].mean(axis=0)) / [schema.encoder.columns[j].sd for j in complete]
         target = (y - y.mean()) / y.std()
         slopes = np.linalg.lstsq(design.T @ design, design.T @ target, rcond=1e-12)[0]
         if np.mean((target - design @ slopes) ** 2) < 1e-8:
