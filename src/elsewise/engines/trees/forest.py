@@ -16,6 +16,8 @@ from elsewise.engines.trees import growth, traversal
 from elsewise.engines.trees.binning import Binner
 
 LEAVES_NOTED_PER_BLOCK = 4_000_000
+# More rows than this place splits little better, and no longer fit the cache. All rows still fill the leaves.
+MOST_SPLITTING_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,8 @@ def little_bags_variance(n_pairs: Array, between: Array, within: Array) -> Array
 
 
 def default_min_leaf(n_rows: int) -> int:
-    """5, growing with the root of the rows past 20,000, which keeps large forests small."""
-    return round(5 * max(1, n_rows / 20_000) ** 0.5)
+    """5, growing with the root of the rows from 20,000 to 400,000, which keeps large forests small."""
+    return round(5 * max(1, min(n_rows, 4 * MOST_SPLITTING_ROWS) / 20_000) ** 0.5)
 
 
 def grow_forest(
@@ -119,8 +121,13 @@ def grow_forest(
     seed, *tree_seeds = np.random.default_rng(random_state).integers(2**62, size=1 + n_trees + n_trees % 2).tolist()
 
     def grow(tree: int) -> tuple[Array, Array, Array, Array]:
-        halves = traversal.draw_rows(units, seed, tree // 2, tree_seeds[tree])
-        splitting, filling = ([part.take(rows, axis=0) for part in (codes, z, weights)] for rows in halves)
+        choosing, estimating = traversal.draw_rows(units, seed, tree // 2, tree_seeds[tree])
+        if len(choosing) > MOST_SPLITTING_ROWS:
+            drawn = np.random.default_rng(tree_seeds[tree]).random(len(choosing))
+            choosing = choosing[drawn < MOST_SPLITTING_ROWS / len(choosing)]
+        splitting, filling = (
+            [part.take(rows, axis=0) for part in (codes, z, weights)] for rows in (choosing, estimating)
+        )
         ranks = np.empty((len(unordered), 256), np.uint8)
         for slot, column in enumerate(unordered):
             ranks[slot] = _rank_levels(splitting[0][:, column], splitting[1], splitting[2], tree)

@@ -143,8 +143,12 @@ def grow_tree(
     histogram, gains = np.empty(257 * 4 * n_tried, np.float32), np.empty(257 * n_tried, np.float32)
     spans[0, 0], spans[0, 1], spans[0, 2] = 0, n, 0
     sum_moments(z, w, rows, moments[0])
-    n_nodes, n_leaves, node, draws = 1, 0, 0, 0
-    while node < n_nodes:
+    # Depth first, so that a branch's rows stay in the processor's cache until it is finished.
+    waiting = np.zeros(capacity, np.int32)
+    n_nodes, n_leaves, n_waiting, draws = 1, 0, 1, 0
+    while n_waiting:
+        n_waiting -= 1
+        node = waiting[n_waiting]
         start, stop, depth = spans[node, 0], spans[node, 1], spans[node, 2]
         own, best, shift, offset = rows[start:stop], -1, 0, 0
         if len(own) >= 2 * smallest and _solve_node(moments[node], swept):
@@ -188,6 +192,7 @@ def grow_tree(
                 moments[2 * n_nodes + 1 - smaller, m] = moments[node, m] - moments[smaller, m]
             if depth < DEPTHS_COUNTED:
                 splits_by_depth[depth, column] += 1
+            waiting[n_waiting], waiting[n_waiting + 1] = n_nodes + 1, n_nodes
+            n_waiting += 2
             n_nodes += 2
-        node += 1
     return nodes[:n_nodes]

@@ -68,7 +68,8 @@ def fill_leaves(nodes: Array, codes: Array, z: Array, w: Array) -> Array:
     rows, leaves, node_of = np.empty(len(z), np.uint32), np.empty(len(z), np.int32), np.empty(n_leaves, np.int32)
     for row in range(len(z)):
         rows[row] = row
-    locate(nodes, codes, rows, leaves)
+    for start in range(0, len(z), 4096):
+        locate(nodes, codes, rows[start : start + 4096], leaves)
     for node in range(len(nodes)):
         if nodes[node, 1] < 0:
             node_of[-1 - nodes[node, 1]] = node

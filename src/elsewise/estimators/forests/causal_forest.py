@@ -13,6 +13,7 @@ from elsewise.core.results import RowEffects
 from elsewise.core.sample import Sample
 from elsewise.engines.learners.nuisances import CrossFittedEstimator, OutcomeModel, PropensityModel
 from elsewise.engines.scores.doubly_robust import effect_fit_fields, outcomes_around
+from elsewise.engines.scores.losses import centred
 from elsewise.engines.scores.overlap import support
 from elsewise.engines.trees.forest import Forest, grow_forest
 
@@ -53,7 +54,7 @@ class CausalForest(CrossFittedEstimator[CausalForestFit]):
         Rounded up to an even number. Effects need a few hundred; intervals get tighter with more.
     min_leaf : int, optional
         Each leaf keeps this many splitting rows on each side of the mean treatment. Default: 5, growing with the root
-        of the rows past 20,000.
+        of the rows from 20,000 to 400,000.
     estimand : {"ate", "att", "atc", "ato"}, default "ate"
         The population of ``estimate()``, which comes from doubly robust scores on the out-of-bag effects.
     outcome_model, propensity_model, folds, random_state, n_jobs
@@ -94,15 +95,8 @@ class CausalForest(CrossFittedEstimator[CausalForestFit]):
     def _fit(self, sample: Sample) -> CausalForestFit:
         nuisances = self.nuisances(sample)
         support(nuisances)  # Separated arms should fail before the costly part.
-        if sample.n_arms:
-            outcomes, propensity = nuisances.outcomes(), nuisances.propensity()
-            centring = (outcomes.model, propensity.model)
-            treatments = (sample.t[:, None] == np.arange(1, sample.n_arms)) - propensity.values[:, 1:]
-            y = sample.y - np.sum(outcomes.values * propensity.values, axis=1)
-        else:
-            centring = None
-            treatments = (sample.t - nuisances.mean_dose().values)[:, None]
-            y = sample.y - nuisances.mean_outcome().values
+        treatments, y = centred(nuisances)
+        centring = (nuisances.outcomes().model, nuisances.propensity().model) if sample.n_arms else None
         x = sample.modifiers()
         forest = grow_forest(
             x,
