@@ -1,4 +1,22 @@
 # Written by scripts/generate.py.
+from .forests.arm_forests import DoubleSampleForest as DoubleSampleForest
+from .forests.arm_forests import PropensityForest as PropensityForest
 from .forests.causal_forest import CausalForest as CausalForest
+from .forests.causal_tree import CausalTree as CausalTree
+from .matching.bnr import BNRMatching as BNRMatching
+from .matching.hsic import HSICMatching as HSICMatching
+from .matching.kernel import KernelMatching as KernelMatching
+from .matching.nearest import NearestNeighborMatching as NearestNeighborMatching
+from .matching.nearest import OptimalMatching as OptimalMatching
+from .matching.subspace import RNNM as RNNM
+from .stratification.stratification import Stratification as Stratification
 from .weighting.aipw import AIPW as AIPW
+from .weighting.balancing import CBPS as CBPS
+from .weighting.balancing import EntropyBalancing as EntropyBalancing
+from .weighting.d2vd import D2VD as D2VD
+from .weighting.dcb import DCB as DCB
 from .weighting.difference import DifferenceInMeans as DifferenceInMeans
+from .weighting.double_ml import DoubleML as DoubleML
+from .weighting.ipw import IPW as IPW
+from .weighting.regression import RegressionAdjustment as RegressionAdjustment
+from .weighting.tmle import TMLE as TMLE

@@ -1,0 +1,1 @@
+"""The one matcher: who is nearest to whom, under every constraint at once."""

@@ -1,0 +1,1 @@
+"""Estimators that compare each row with like rows of the other arm."""

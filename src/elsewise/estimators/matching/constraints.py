@@ -1,0 +1,58 @@
+"""Calipers and exact columns, as the limited coordinates of the matcher."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from elsewise.core.arrays import Array
+from elsewise.core.cells import fold
+from elsewise.core.errors import SettingError, require_between, suggestion
+from elsewise.core.ordering import row_ranks
+from elsewise.core.sample import Sample
+
+# A gap of exactly the width is allowed, whatever rounding does to it.
+SLACK = 1 + 1e-9
+
+
+def check_constraints(caliper: Any, exact: Any) -> None:
+    if caliper is not None:
+        for width in caliper.values() if isinstance(caliper, Mapping) else [caliper]:
+            require_between("caliper", width, 0)
+    if not isinstance(exact, str | list | tuple | None):
+        raise SettingError(f"exact must be a covariate's name or a list of them, not {exact!r}.")
+
+
+def limits(sample: Sample, caliper: Any, exact: Any, score: Callable[[], Array]) -> tuple[Array, Array]:
+    """A column for each limit, and the most by which a pair may differ in it."""
+    columns, widths = [], []
+    if names := [exact] if isinstance(exact, str) else exact:
+        keys = [sample.x[:, _position(sample, "exact", name)] for name in names]
+        columns.append(row_ranks(keys, np.zeros(len(sample), int)))
+        widths.append(0.0)
+    for name, width in (caliper if isinstance(caliper, Mapping) else {None: caliper}).items():
+        if width is None or width == np.inf:
+            continue
+        if name is None:
+            values = score()
+            width = width * values.std(ddof=1)
+        else:
+            column = sample.schema.encoder.columns[position := _position(sample, "caliper", name)]
+            if column.levels:
+                raise SettingError(f"{column.name!r} is a category, so a caliper means nothing. Put it in exact.")
+            values, width = (sample.x[:, position] - column.mean) / column.sd, width / column.sd
+        # A missing value matches only another.
+        columns.append(np.nan_to_num(values, nan=np.nanmax(values) + 2 * width + 1))
+        widths.append(width * SLACK)
+    return np.column_stack([np.empty((len(sample), 0)), *columns]), np.array(widths, float)
+
+
+def _position(sample: Sample, setting: str, name: Any) -> int:
+    names = sample.schema.encoder.names
+    for key in (str, fold):
+        if key(name) in (keys := [key(each) for each in names]):
+            return keys.index(key(name))
+    raise SettingError(
+        f"{setting} names {name!r}, which is not among the covariates, or was set aside as constant or repeated. "
+        + suggestion(name, names)
+    )

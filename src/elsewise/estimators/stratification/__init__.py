@@ -1,0 +1,1 @@
+"""Estimators that compare the arms within groups of like rows."""
