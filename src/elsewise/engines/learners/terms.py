@@ -12,6 +12,7 @@ from elsewise.core.sample import Sample
 
 CELLS_PER_BLOCK = 1_000_000
 LEAST_VARIANCE = 1e-11
+MOST_TERMS = 1_000
 
 
 def check_terms(terms: Any) -> None:
@@ -23,7 +24,7 @@ def term_table(sample: Sample, terms: str | None) -> tuple[Array, list[str]]:
     """A scale-free matrix without gaps and without an intercept, and the names of its columns."""
     if terms is None:
         return sample.design(), sample.schema.encoder.term_names()
-    return _evaluate(terms, _covariates(sample))
+    return _evaluate(terms, sample.schema.encoder.decode(sample.x))
 
 
 def term_blocks(sample: Sample, terms: str | None, rows: Array) -> Iterator[tuple[Array, Array]]:
@@ -42,7 +43,7 @@ def terms_by_arm(sample: Sample, terms: str | None) -> Array | None:
     treatment = sample.schema.treatment
     if terms is None or treatment.name not in _variables(terms):
         return None
-    frame = pd.concat([_covariates(sample)] * sample.n_arms, ignore_index=True)
+    frame = pd.concat([sample.schema.encoder.decode(sample.x)] * sample.n_arms, ignore_index=True)
     codes = np.repeat(np.arange(sample.n_arms), len(sample))
     frame[treatment.name] = codes if sample.n_arms == 2 else pd.Categorical.from_codes(codes, treatment.arms)
     table = np.column_stack([_evaluate(terms, frame)[0], codes[:, None] == np.arange(1, sample.n_arms)])
@@ -58,15 +59,16 @@ def whitening(covariance: Array) -> Array:
 
 def basis(table: Array) -> Array:
     """An intercept and uncorrelated columns that span the same models as ``table``, which must be scale-free."""
+    if table.shape[1] > MOST_TERMS:
+        raise DataError(
+            f"The covariates make {table.shape[1]:,} terms, and a model without a penalty takes at most "
+            f"{MOST_TERMS:,}. Merge the levels of wide categories, or use AIPW or TMLE."
+        )
     mean = table.mean(axis=0)
     mapping = whitening(table.T @ table / len(table) - np.outer(mean, mean))
     design = table @ np.column_stack([np.zeros(len(mean)), mapping])
     design += np.append(1, -mean @ mapping)
     return design
-
-
-def _covariates(sample: Sample) -> pd.DataFrame:
-    return sample.schema.encoder.decode(sample.x)
 
 
 def _variables(terms: str) -> set[str]:

@@ -14,7 +14,7 @@ from elsewise.core.arrays import Array
 from elsewise.core.threads import parallel_map
 
 # Scale-free distances this close are equal: rounding must not decide between them.
-TIE = 1e-9
+TIE = 1e-11
 QUERIES_PER_TASK = 4096
 
 
@@ -158,7 +158,7 @@ def _search(
 def _admit(best: Array, slots: Array, size: int, square: float, slot: int, counts: Array, k: int) -> tuple[int, float]:
     """Insert a point in the sorted list of the best. Returns the list's size, and the bound for entering it."""
     i = size
-    while i and best[i - 1] > square + TIE**2:
+    while i and best[i - 1] > square:
         best[i], slots[i] = best[i - 1], slots[i - 1]
         i -= 1
     best[i], slots[i], held = square, slot, 0

@@ -7,7 +7,7 @@ import numpy as np
 
 from elsewise.core.arrays import Array
 from elsewise.core.balance import comparability
-from elsewise.core.errors import FitError, SettingError
+from elsewise.core.errors import FitError, SettingError, listing
 from elsewise.core.estimator import Estimator, FitType
 from elsewise.core.results import Contrast, Measure
 from elsewise.core.sample import Sample
@@ -77,7 +77,8 @@ class DesignEstimator(Estimator[FitType]):
     def _judged(self, sample: Sample) -> tuple[Array, Sample, Array]:
         """The positions of the rows that overlap is judged on, those rows, and their cross-fitted propensities."""
         rows, judged = sample.remember("judged rows", lambda: _draw(sample))
-        return rows, judged or sample, Nuisances(judged or sample, self.random_state).propensity().values
+        nuisances = Nuisances(judged, self.random_state, 2) if judged else Nuisances(sample, self.random_state)
+        return rows, nuisances.sample, nuisances.propensity().values
 
     def _refuse_separation(self, sample: Sample) -> None:
         overlap.refuse_separation(*self._judged(sample)[1:])
@@ -103,7 +104,7 @@ class DesignEstimator(Estimator[FitType]):
         alike = None if weights is None else comparability(sample, arm, weights)
         if refusal:
             if "ato" not in self.card.estimands:
-                refusal += " For 'ato', use IPW or AIPW."
+                refusal += f" {self.card.name} offers only {listing(self.card.estimands)}; IPW and AIPW offer all."
             return Contrast(None, {}, alike, common, refusal)
         effect = means[0] - means[1]
         found = measure(effect, sample.cluster) if uncertainty else Measure(effect.value)

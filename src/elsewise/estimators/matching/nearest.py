@@ -50,10 +50,12 @@ class DistanceMatching(ScoreEstimator[MatchedFit]):
             isinstance(self.transformer, type) or not hasattr(self.transformer, "fit_transform")
         ):
             raise SettingError(f"transformer must be a scikit-learn one, such as PCA(3), not {self.transformer!r}.")
+        if self.transformer is not None and self.terms is not None:
+            raise SettingError("terms and transformer both say what to match on. Give one of them.")
 
     @abstractmethod
-    def _assign(self, matcher: Matcher, units: Array, difficulty: Callable[[], Array]) -> Links:
-        """``units`` and the matcher's donors come in a random order. ``difficulty()`` has a value for every row."""
+    def _assign(self, matcher: Matcher, units: Array, score: Callable[[], Score]) -> Links:
+        """``units`` and the matcher's donors come in a random order."""
 
     def _fit(self, sample: Sample) -> MatchedFit:
         self._refuse_separation(sample)
@@ -65,7 +67,7 @@ class DistanceMatching(ScoreEstimator[MatchedFit]):
         matchers, links = {}, {}
         for code in DONOR_ARMS[self.estimand]:
             matchers[code] = self._matcher(sample, self._points(view, score, code), score, arms[code])
-            links[code] = self._assign(matchers[code], arms[1 - code], lambda: score().chances[:, 1 - code])  # noqa: B023
+            links[code] = self._assign(matchers[code], arms[1 - code], score)
         imputed = Imputation(sample, self.estimand, links, self.bias_correction, self.terms)
         if sample.clustered:
             means, uncertainty = imputed.means(), "influence function of the matched residuals"
@@ -113,8 +115,6 @@ class DistanceMatching(ScoreEstimator[MatchedFit]):
     def _transformed(self, sample: Sample) -> Sample:
         from sklearn.base import clone
 
-        if self.terms is not None:
-            raise SettingError("terms and transformer both say what to match on. Give one of them.")
         transformer, name = clone(self.transformer), type(self.transformer).__name__
         unseeded = [
             key for key, seed in transformer.get_params().items() if key.endswith("random_state") and seed is None
@@ -195,11 +195,12 @@ class NearestNeighborMatching(DistanceMatching):
         if self.estimand == "ate" and not self.replace:
             raise SettingError("Without replacement, only one arm can be matched. Set estimand to 'att' or 'atc'.")
 
-    def _assign(self, matcher: Matcher, units: Array, difficulty: Callable[[], Array]) -> Links:
+    def _assign(self, matcher: Matcher, units: Array, score: Callable[[], Score]) -> Links:
         k = min(self.n_neighbors, len(matcher.rows))
         if self.replace:
             return matcher.nearest(units, k)
-        return matcher.greedy(units[np.argsort(-difficulty()[units].round(12), kind="stable")], k)
+        ease = score().chances[units, DONOR_ARMS[self.estimand][0]].round(12)
+        return matcher.greedy(units[np.argsort(ease, kind="stable")], k)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,5 +237,5 @@ class OptimalMatching(DistanceMatching):
     2
     """
 
-    def _assign(self, matcher: Matcher, units: Array, difficulty: Callable[[], Array]) -> Links:
+    def _assign(self, matcher: Matcher, units: Array, score: Callable[[], Score]) -> Links:
         return matcher.optimal(units, min(self.n_neighbors, len(matcher.rows)))

@@ -15,6 +15,7 @@ from elsewise.engines.scores.design import Score, ScoreEstimator, exclusion_note
 from elsewise.engines.scores.solver import Solution, weighted_mean
 
 FEWEST_QUANTILES = 5
+FEWEST_FOR_NOISE = 20
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -97,8 +98,12 @@ class Stratification(ScoreEstimator[StratifiedFit]):
                 "or set by to 'propensity'."
             )
         mass, left_out = sample.w * members * usable, members & ~usable
+        # Where an arm has one row a stratum, its noise shows only in how the strata's differences vary.
+        arms = pd.Series(sample.y[usable]).groupby([sample.t[usable], strata[usable]]).mean()
+        noise = np.var(arms[1] - arms[0]) / 2
         (treated, treated_weights, first), (control, control_weights, second) = (
-            self._arm_mean(sample, strata, mass, sample.w * usable * (sample.t == code), score) for code in (1, 0)
+            self._arm_mean(sample, strata, mass, sample.w * usable * (sample.t == code), score, noise)
+            for code in (1, 0)
         )
         means = with_variance((treated, control), np.sum((treated - control).influence ** 2) + first + second)
         labels = np.full(len(sample), -1)
@@ -144,7 +149,7 @@ class Stratification(ScoreEstimator[StratifiedFit]):
         return row_ranks(keys, np.zeros(len(sample), int))
 
     def _arm_mean(
-        self, sample: Sample, strata: Array, mass: Array, own: Array, score: Score | None
+        self, sample: Sample, strata: Array, mass: Array, own: Array, score: Score | None, fallback: float
     ) -> tuple[Solution, Array, float]:
         """One arm's mean over the population, its weights, and the variance that small strata hide from residuals."""
 
@@ -156,7 +161,7 @@ class Stratification(ScoreEstimator[StratifiedFit]):
         residual = weighted_mean(sample.y - fitted, weights)
         noise = (sample.y - fitted) ** 2 / (1 - share).clip(1e-9)
         accompanied = (share > 0) & (share < 1)
-        noise[share == 1] = noise[accompanied].mean() if accompanied.any() else sample.y[own > 0].var()
+        noise[share == 1] = noise[accompanied].mean() if accompanied.sum() >= FEWEST_FOR_NOISE else fallback
         hidden = noise @ (weights**2 * share - total(mass**2) * share**2) / mass.sum() ** 2
         mean = weighted_mean(fitted, mass) + (score.allow(residual, 1, self.estimand) if score else residual)
         return mean, weights, max(hidden, 0.0)
