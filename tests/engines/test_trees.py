@@ -27,7 +27,7 @@ def draw(seed, n, n_slopes):
 
 
 def grow(codes, z, w):
-    return growth.grow_tree(codes, z, w, 5, 3, 0, np.zeros((growth.DEPTHS_COUNTED, 3), np.int32))
+    return growth.grow_tree(codes, z, w, growth.INFLUENCE, 5, 3, 0, np.zeros((growth.DEPTHS_COUNTED, 3), np.int32))
 
 
 @given(st.integers(0, 1000), st.integers(0, 2))

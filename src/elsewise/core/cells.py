@@ -120,7 +120,7 @@ def _text_as_numbers(column: pd.Series) -> Array | None:
             return values
     codes, distinct = _distinct(column)
     texts = ["" if (text := fold(value)) in MISSING else text for value in distinct]
-    parsed = _parse(column.name, [text for text in texts if text])
+    parsed = _parse(column.name, [text for text in texts if text], dict(zip(texts, map(str, distinct), strict=True)))
     if parsed is None:
         return None
     values = np.full(len(texts) + 1, np.nan)
@@ -135,14 +135,14 @@ def _may_hide_thousands(values: Array) -> bool:
     return bool(len(size) and size.max() < 1000 and (size[whole] >= 100).any() and (~whole).any())
 
 
-def _parse(name: object, texts: list[str]) -> Array | None:
+def _parse(name: object, texts: list[str], as_written: dict[str, str]) -> Array | None:
     def share(pattern: re.Pattern[str]) -> float:
         return sum(pattern.fullmatch(text) is not None for text in texts) / len(texts) if texts else 1.0
 
     def ambiguous(mark: str) -> DataError:
         cell = next(text for text in texts if mark in text)
         return DataError(
-            f"Column {name!r} holds {cell!r}, where {mark!r} could mark decimals or thousands. "
+            f"Column {name!r} holds {as_written[cell]!r}, where {mark!r} could mark decimals or thousands. "
             "Save the numbers without thousands separators, and with a decimal point."
         )
 
@@ -163,12 +163,12 @@ def _parse(name: object, texts: list[str]) -> Array | None:
             return _days(pd.Series(pd.to_datetime([text.upper() for text in texts], format="ISO8601", utc=True)))
     if len(texts) > 10 and share(_OTHER_DATE) >= 0.5:
         cell = next((text for text in texts if not _ISO_DATE.fullmatch(text)), texts[0])
-        raise DataError(f"Column {name!r} holds dates, but {cell!r} is not a clear one. Write dates as 2024-12-31.")
+        raise DataError(f"Column {name!r} holds dates such as {as_written[cell]!r}. Write them as 2024-12-31.")
     if max(share(_PLAIN), share(_PUNCTUATED)) >= 0.5 or (len(texts) > 20 and share(_WITH_UNIT) >= 0.5):
         odd = [text for text in texts if not _PLAIN.fullmatch(text)]
         cell = next((text for text in odd if not _PUNCTUATED.fullmatch(text)), odd[0])
         raise DataError(
-            f"Column {name!r} looks like numbers but holds {cell!r}. Write plain numbers and leave unknown cells "
-            "empty; or, if these are the labels of a covariate, list it under categorical."
+            f"Column {name!r} looks like numbers but holds {as_written[cell]!r}. Write plain numbers and "
+            "leave unknown cells empty; or, if these are the labels of a covariate, list it under categorical."
         )
     return None

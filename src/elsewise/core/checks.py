@@ -7,7 +7,7 @@ import pandas as pd
 
 from elsewise.core.arrays import Array
 from elsewise.core.encoding import Column
-from elsewise.core.errors import DataError, listing
+from elsewise.core.errors import DataError, OverlapError, listing
 from elsewise.core.sample import Sample
 
 FEWEST_EVENTS = 5
@@ -97,10 +97,26 @@ def require_enough(sample: Sample, fewest_rows: int) -> None:
             ]
         for count, minimum, what in needs:
             if count < minimum:
+                _refuse_disjoint_ranges(sample)
                 raise DataError(
                     f"{name} has {count} {what}, and a trustworthy interval needs at least {minimum}. "
                     "Check the spelling of the arms, merge small arms, or collect more data."
                 )
+
+
+def _refuse_disjoint_ranges(sample: Sample) -> None:
+    """In a table too small for a model of overlap, this is the deeper fault: more such rows would not help."""
+    for code, arm in enumerate(sample.schema.treatment.arms[1:], 1):
+        treated, control = sample.x[sample.t == code], sample.x[sample.t == 0]
+        if min(len(treated), len(control)) < 4:
+            continue
+        apart = (treated.min(axis=0) > control.max(axis=0)) | (treated.max(axis=0) < control.min(axis=0))
+        if apart.any():
+            raise OverlapError(
+                f"Arm {arm!r} does not overlap with the control: they share no range of "
+                f"{listing(np.array(sample.schema.encoder.names)[apart].tolist())}, so no like rows can be compared. "
+                "Collect rows of both arms with the same values."
+            )
 
 
 def _leak(names: list[str], fault: str, target: str) -> DataError:

@@ -201,6 +201,9 @@ class _Preparation:
         cluster = self._clusters(rows)
         content = row_ranks([*x.T, t, y, w, *(v for m in extras.values() for v in m.T)], np.zeros(len(rows), int))
         order = np.argsort(row_ranks(self._tie_breakers(cluster, rows), content), kind="stable")
+        # A few columns at a time, so that a wide table is never held twice over.
+        for start in range(0, x.shape[1], 16):
+            x[:, start : start + 16] = x[order, start : start + 16]
         others = np.flatnonzero(given & ~self.kept)
         scorable = encoder.encode(self.frame.iloc[others], unseen="flag")
         schema = Schema(
@@ -220,7 +223,7 @@ class _Preparation:
         )
         sample = Sample(
             schema=schema,
-            x=x[order],
+            x=x,
             t=t[order],
             y=y[order],
             w=w[order] / w[order].mean(),
@@ -288,20 +291,21 @@ class _Preparation:
         yield pd.util.hash_pandas_object(self.frame.index[rows], index=False).to_numpy()
 
     def _covariates(self, rows: Array) -> tuple[Encoder, Array]:
-        kept: list[tuple[Column, Array]] = []
+        kept: list[Column] = []
+        x = np.empty((len(rows), len(self.roles["covariates"])))
         for label in self.roles["covariates"]:
             cells = find_column(self.frame, label)
             column, values = Column.learn(cells if self.kept.all() else cells.iloc[rows], label in self.declared)
-            if reason := self._reason_to_set_aside(column, values, kept):
+            if reason := self._reason_to_set_aside(column, values, zip(kept, x.T, strict=False)):
                 self.notes.append(f"Covariate {column.name} was set aside: {reason}.")
             else:
-                kept.append((column, values))
-        if gaps := [f"{column.name} ({column.n_missing:,})" for column, _ in kept if column.n_missing]:
+                x[:, len(kept)] = values
+                kept.append(column)
+        if gaps := [f"{column.name} ({column.n_missing:,})" for column in kept if column.n_missing]:
             self.notes.append(f"Rows with missing covariates were kept, with 'missing' as a value: {', '.join(gaps)}.")
-        x = np.column_stack([values for _, values in kept]) if kept else np.empty((len(rows), 0))
-        return Encoder(tuple(column for column, _ in kept)), x
+        return Encoder(tuple(kept)), np.ascontiguousarray(x[:, : len(kept)])
 
-    def _reason_to_set_aside(self, column: Column, values: Array, kept: list[tuple[Column, Array]]) -> str | None:
+    def _reason_to_set_aside(self, column: Column, values: Array, kept: Iterable[tuple[Column, Array]]) -> str | None:
         if column.n_missing == len(values) or (values == values[0]).all():
             return "it never varies"
         if is_identifier(column, values):

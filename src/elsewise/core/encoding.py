@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from elsewise.core.arrays import Array, Label
-from elsewise.core.cells import label_key, read_labels, read_numbers, require_numbers
-from elsewise.core.errors import DataError, listing, require_choice
+from elsewise.core.cells import fold, label_key, read_labels, read_numbers, require_numbers
+from elsewise.core.errors import DataError, listing, require_choice, suggestion
 from elsewise.core.reading import find_column, read_table
 from elsewise.core.storage import Stored
 
@@ -110,6 +110,15 @@ class Encoder(Stored):
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    def find(self, name: str) -> int:
+        """The position of a covariate."""
+        positions = {fold(known): j for j, known in enumerate(self.names)} | {
+            known: j for j, known in enumerate(self.names)
+        }
+        if (found := positions.get(name, positions.get(fold(name)))) is None:
+            raise DataError(f"{name!r} is not among the covariates. {suggestion(name, self.names)}")
+        return found
 
     def select(self, positions: Sequence[int]) -> "Encoder":
         return Encoder(tuple(self.columns[j] for j in positions))

@@ -1,5 +1,6 @@
 """The bases of every fit. A fit has only the methods that it can honestly answer."""
 
+import html
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
@@ -93,6 +94,15 @@ class Fit(Stored):
             return title
         lines = [c.refusal or repr(self._estimate_of(c)) for c in self.all_contrasts().values()]
         return "\n".join([title, *lines])
+
+    def _repr_html_(self) -> str:
+        refused = any(contrast.refusal for contrast in self.all_contrasts().values())
+        table = (
+            ""
+            if refused
+            else self.summary().drop(columns="uncertainty").to_html(index=False, float_format="{:.4g}".format)
+        )
+        return f'<pre style="white-space: pre-wrap">{html.escape(repr(self))}</pre>{table}'
 
     def _estimate_of(self, contrast: Contrast) -> Estimate:
         if contrast.estimate is None:

@@ -2,7 +2,8 @@
 
 import glob
 import os
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ def read_table(table: Any, expected: Iterable[Hashable] = ()) -> pd.DataFrame:
     if isinstance(table, pd.DataFrame):
         return table
     if isinstance(table, str | os.PathLike):
-        return _read_file(Path(table).expanduser(), {fold(name) for name in expected})
+        return next(read_batches(table, expected, None))
     if isinstance(table, pd.Series):
         return table.to_frame().T.infer_objects()
     if isinstance(table, Mapping):
@@ -34,6 +35,13 @@ def read_table(table: Any, expected: Iterable[Hashable] = ()) -> pd.DataFrame:
         f"Cannot read a table from a {type(table).__name__}: columns need names. "
         "Give a file's path, or a pandas, Polars or Arrow table."
     )
+
+
+def read_batches(
+    path: str | os.PathLike[str], expected: Iterable[Hashable], rows: int | None
+) -> Iterator[pd.DataFrame]:
+    """A text or Parquet file, about so many ``rows`` at a time. Other formats come whole."""
+    return _read_file(Path(path).expanduser(), {fold(name) for name in expected}, rows)
 
 
 def find_column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
@@ -57,17 +65,23 @@ def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
         ) from error
 
 
-def _read_file(path: Path, expected: set[str]) -> pd.DataFrame:
+def _read_file(path: Path, expected: set[str], batch_rows: int | None) -> Iterator[pd.DataFrame]:
     if not path.is_file():
         raise DataError(f"There is no file at {str(path)!r}. Check the path.")
     suffix = path.suffix.lower()
     try:
         if suffix in {".parquet", ".pq"}:
-            return pd.read_parquet(path)
-        if suffix in {".dta", ".sav", ".zsav", ".sas7bdat", ".xpt"}:
-            return _read_labelled(path, suffix)
-        is_workbook = suffix in {".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"}
-        grids = _read_sheets(path) if is_workbook else {"": _read_text(path)}
+            yield from _read_parquet(path, batch_rows)
+        elif suffix in {".dta", ".sav", ".zsav", ".sas7bdat", ".xpt"}:
+            yield _read_labelled(path, suffix)
+        elif suffix in {".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"}:
+            yield _cut_table(*_find_header(_read_sheets(path), expected, path.name), path.name)
+        else:
+            grids = _read_text(path, batch_rows)
+            body, names = _find_header({"": next(grids, pd.DataFrame())}, expected, path.name)
+            yield from (_cut_table(grid, names, path.name) for grid in chain([body], grids))
+    except DataError:
+        raise
     except Exception as error:  # Each reader has exception types of its own.
         cause = " ".join(str(error).split("Possible")[0].split())[:400]
         raise DataError(
@@ -75,10 +89,17 @@ def _read_file(path: Path, expected: set[str]) -> pd.DataFrame:
             "Check that the file is whole and that its extension fits its format. A text file needs the UTF-8 "
             "encoding ('CSV UTF-8' in Excel), one kind of line end and the same number of cells in each row."
         ) from error
-    return _table_within(grids, expected, path.name)
 
 
-def _read_text(path: Path) -> pd.DataFrame:
+def _read_parquet(path: Path, batch_rows: int | None) -> Iterator[pd.DataFrame]:
+    import pyarrow.parquet
+
+    with pyarrow.parquet.ParquetFile(path) as file:
+        in_parts = batch_rows and file.metadata.num_rows > batch_rows
+        yield from (part.to_pandas() for part in (file.iter_batches(batch_rows) if in_parts else [file.read()]))
+
+
+def _read_text(path: Path, batch_rows: int | None) -> Iterator[pd.DataFrame]:
     import duckdb
 
     # Without null padding DuckDB skips the rows that do not fit the shape it guessed, and says nothing.
@@ -86,8 +107,9 @@ def _read_text(path: Path) -> pd.DataFrame:
                comment='', quote='"', escape='"', parallel=false)"""
     with duckdb.connect() as connection:
         connection.execute("set enable_progress_bar=false")
-        cells = pa.table(connection.sql(query, params=[glob.escape(str(path.resolve()))]))
-    return cells.to_pandas(types_mapper=pd.ArrowDtype)
+        cells = connection.sql(query, params=[glob.escape(str(path.resolve()))])
+        for part in cells.to_arrow_reader(batch_rows) if batch_rows else [cells.to_arrow_table()]:
+            yield part.to_pandas(types_mapper=pd.ArrowDtype)
 
 
 def _read_sheets(path: Path) -> dict[str, pd.DataFrame]:
@@ -112,8 +134,8 @@ def _read_labelled(path: Path, suffix: str) -> pd.DataFrame:
     return frame
 
 
-def _table_within(grids: Mapping[str, pd.DataFrame], expected: set[str], file: str) -> pd.DataFrame:
-    """Cut the table out of the one grid of cells that holds it."""
+def _find_header(grids: Mapping[str, pd.DataFrame], expected: set[str], file: str) -> tuple[pd.DataFrame, list[str]]:
+    """The cells below the header, and its names, from the one grid of cells that holds the table."""
     headers = {sheet: _header_row(grid, expected) for sheet, grid in grids.items() if len(grid)}
     if not headers:
         raise DataError(f"{file!r} is empty. Give a file with a header and rows.")
@@ -122,8 +144,11 @@ def _table_within(grids: Mapping[str, pd.DataFrame], expected: set[str], file: s
     if len(sheets) > 1 and (most_names or not expected):
         raise DataError(f"The sheets {listing(sheets)} of {file!r} could each be the table. Save the right one alone.")
     grid, row = grids[sheets[0]], headers[sheets[0]][1]
-    names = _filled(grid.iloc[row])
-    body = grid.iloc[row + 1 :].dropna(how="all").reset_index(drop=True)
+    return grid.iloc[row + 1 :], _filled(grid.iloc[row])
+
+
+def _cut_table(cells: pd.DataFrame, names: list[str], file: str) -> pd.DataFrame:
+    body = cells.dropna(how="all").reset_index(drop=True)
     width = max((i + 1 for i, name in enumerate(names) if name), default=0)
     for column in range(width, len(names)):
         if stray := [cell for cell in _filled(body.iloc[:, column].dropna()) if cell]:

@@ -35,6 +35,11 @@ class Measure(Stored):
     def high(self) -> float | None:
         return self.interval[1] if self.interval else None
 
+    def as_row(self, name: str = "effect") -> dict[str, float]:
+        """For a table, with NaN where there is no interval."""
+        parts = {name: self.value, "se": self.se, "low": self.low, "high": self.high}
+        return {key: math.nan if part is None else part for key, part in parts.items()}
+
     def show(self, value: float) -> str:
         """A number on this measure's scale, with the digits that its precision earns."""
         size = self.se or abs(self.value) / 10 or 1

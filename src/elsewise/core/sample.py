@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from elsewise.core.arrays import Array, Label
+from elsewise.core.cells import require_numbers
 from elsewise.core.encoding import Encoder
+from elsewise.core.errors import DataError
 from elsewise.core.storage import Stored
 from elsewise.core.treatment import Treatment
 
@@ -123,6 +125,12 @@ class Sample(Stored):
         schema = replace(self.schema, encoder=encoder, modifiers=tuple(range(x.shape[1])))
         return replace(self, x=x, schema=schema, left_out=LeftOut(self.position[:0], x[:0], np.zeros(0, bool)))
 
+    def without_extras(self) -> "Sample":
+        if not self.extras:
+            return self
+        roles = {role: names for role, names in self.schema.roles.items() if role not in self.extras}
+        return replace(self, extras={}, schema=replace(self.schema, roles=roles))
+
     def with_note(self, note: str) -> "Sample":
         return replace(self, schema=replace(self.schema, notes=(*self.schema.notes, note)))
 
@@ -142,6 +150,21 @@ class Sample(Stored):
         placed = np.full((len(self.index), *values.shape[1:]), fill, dtype=np.result_type(values, fill))
         placed[self.position] = values
         return placed
+
+    def align(self, values: Any, what: str) -> Array:
+        """A caller's number per row, in this sample's order. A Series is matched by label; absent labels give NaN."""
+        if not isinstance(values, pd.Series):
+            if np.ndim(values) != 1 or len(values) != len(self.index):
+                raise DataError(f"{what} needs one number for each of the table's {len(self.index):,} rows.")
+            values = pd.Series(np.asarray(values), self.index, name=what)
+        elif not values.index.equals(self.index):
+            if not (values.index.is_unique and self.index.is_unique and values.index.isin(self.index).all()):
+                raise DataError(
+                    f"The index of {what} has labels that the table lacks, or repeats some, so its rows cannot be "
+                    "matched. Give it the table's own index."
+                )
+            values = values.reindex(self.index)
+        return require_numbers(values, what)[self.position]
 
     def _without_dropouts(self) -> "Sample":
         lost, before = ~self.observed, self.left_out

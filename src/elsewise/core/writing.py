@@ -1,9 +1,13 @@
 """Write a table for people to open."""
 
+from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from elsewise.core.errors import SettingError
 from elsewise.core.storage import FilePath, atomic_path
@@ -19,14 +23,27 @@ def check_table_path(path: FilePath) -> None:
 
 def write_table(frame: pd.DataFrame, path: FilePath) -> None:
     """Write CSV, TSV or Parquet, by the file's extension, whole or not at all."""
+    write_batches([frame], path)
+
+
+def write_batches(frames: Iterable[pd.DataFrame], path: FilePath) -> int:
+    """`write_table` for frames with the same columns, holding one at a time. Returns the number of rows."""
     check_table_path(path)
-    suffix = Path(path).suffix.lower()
-    with atomic_path(path) as scratch:
-        if suffix == ".parquet":
+    suffix, count = Path(path).suffix.lower(), 0
+    with atomic_path(path) as scratch, ExitStack() as files:
+        writer = None
+        for number, frame in enumerate(frames):
+            count += len(frame)
+            if suffix != ".parquet":
+                inert(frame).to_csv(
+                    scratch, mode="a", header=not number, index=False, sep="\t" if suffix == ".tsv" else ","
+                )
+                continue
             mixed = [name for name in frame if frame[name].dtype == object]
-            frame.astype(dict.fromkeys(mixed, "string")).to_parquet(scratch, index=False)
-        else:
-            inert(frame).to_csv(scratch, index=False, sep="\t" if suffix == ".tsv" else ",")
+            table = pa.Table.from_pandas(frame.astype(dict.fromkeys(mixed, "string")), preserve_index=False)
+            writer = writer or files.enter_context(pq.ParquetWriter(scratch, table.schema))
+            writer.write_table(table.cast(writer.schema))
+    return count
 
 
 def inert(frame: pd.DataFrame) -> pd.DataFrame:

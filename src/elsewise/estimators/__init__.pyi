@@ -3,12 +3,16 @@ from .forests.arm_forests import DoubleSampleForest as DoubleSampleForest
 from .forests.arm_forests import PropensityForest as PropensityForest
 from .forests.causal_forest import CausalForest as CausalForest
 from .forests.causal_tree import CausalTree as CausalTree
+from .instruments.double_ml import DoubleMLIV as DoubleMLIV
+from .instruments.two_stage import TwoStageLeastSquares as TwoStageLeastSquares
 from .matching.bnr import BNRMatching as BNRMatching
 from .matching.hsic import HSICMatching as HSICMatching
 from .matching.kernel import KernelMatching as KernelMatching
 from .matching.nearest import NearestNeighborMatching as NearestNeighborMatching
 from .matching.nearest import OptimalMatching as OptimalMatching
 from .matching.subspace import RNNM as RNNM
+from .mediation.front_door import FrontDoor as FrontDoor
+from .mediation.natural import Mediation as Mediation
 from .stratification.stratification import Stratification as Stratification
 from .weighting.aipw import AIPW as AIPW
 from .weighting.balancing import CBPS as CBPS

@@ -41,3 +41,8 @@ class Card:
     @property
     def family(self) -> str:
         return self.module.partition(".")[0]
+
+    @property
+    def adjusts(self) -> bool:
+        """Whether it rests on there being no confounder beyond the covariates."""
+        return self.assumes in ("randomised", "unconfounded", "parametric")

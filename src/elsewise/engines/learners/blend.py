@@ -75,7 +75,7 @@ def fit_blend(
     def fit_linear(rows: Array) -> Array:
         rows = thin(rows, min(MOST_ROWS_LINEAR, MOST_DESIGN_CELLS // features.terms(table[:1])[0].shape[1]))
         design, groups = features.terms(table[rows])
-        kept = _strongest_terms(design, y[rows], w[rows])
+        kept = strongest_terms(design, y[rows], w[rows])
         coefficients = np.zeros(design.shape[1])
         coefficients[kept] = adaptive_fit(design[:, kept].astype(float), y[rows], w[rows], binary, groups[kept[1:] - 1])
         return coefficients
@@ -97,12 +97,13 @@ def fit_blend(
     return blend, blend.combine(linear, boosted)
 
 
-def _strongest_terms(design: Array, y: Array, w: Array) -> Array:
-    if design.shape[1] <= MOST_TERMS:
+def strongest_terms(design: Array, y: Array, w: Array, most: int = MOST_TERMS) -> Array:
+    """The intercept and the terms most correlated with ``y``, if there are too many to fit."""
+    if design.shape[1] <= most:
         return np.arange(design.shape[1])
     strength = np.abs((w * (y - w @ y / w.sum())) @ design) / (design.std(axis=0) + 1e-9)
     strength[0] = np.inf
-    return np.sort(np.argsort(-strength, kind="stable")[:MOST_TERMS])
+    return np.sort(np.argsort(-strength, kind="stable")[:most])
 
 
 def _linear_margins(features: Features, table: Array, coefficients: Array) -> Array:

@@ -1,5 +1,7 @@
 """Split rows into folds, keeping clusters whole and arms evenly spread."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from elsewise.core.arrays import Array
@@ -24,6 +26,11 @@ def assign_folds(sample: Sample, n_folds: int | None, random_state: int) -> Arra
     fold_of_cluster = np.empty(len(sizes), dtype=np.int16)
     fold_of_cluster[shuffled[np.argsort(strata[shuffled], kind="stable")]] = np.arange(len(sizes)) % n_folds
     return fold_of_cluster[sample.cluster]
+
+
+def random_halves(sample: Sample, random_state: int) -> Array:
+    """A mask for half of each arm's clusters, drawn without a look at the outcome."""
+    return assign_folds(replace(sample, y=np.zeros(len(sample))), 2, random_state + 1) == 0
 
 
 def thin(rows: Array, most: int) -> Array:

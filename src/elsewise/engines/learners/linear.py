@@ -40,8 +40,8 @@ def penalised_fit(
     raise FitError("A logistic model did not converge. Look for covariates with extreme values, and transform them.")
 
 
-def adaptive_fit(design: Array, y: Array, w: Array, binary: bool, groups: Array) -> Array:
-    """Coefficients under a heavy-tailed prior whose scale is learned for each group of terms.
+def adaptive_posterior(design: Array, y: Array, w: Array, binary: bool, groups: Array) -> tuple[Array, Array, Array]:
+    """Coefficients, their covariance and their penalties, under a heavy-tailed prior with a learned scale per group.
 
     Column 0 is the intercept, group 0 holds the main effects, and ``y`` is 0 or 1, or standardised. A few strong terms
     escape shrinkage while a useless group vanishes, so one fit serves sparse and dense truths without a search.
@@ -70,7 +70,13 @@ def adaptive_fit(design: Array, y: Array, w: Array, binary: bool, groups: Array)
             common = sizes / np.bincount(groups, 1 / variances[1:])[groups]
             own = (mode[1:] ** 2 + POOLING * common) / (determined[1:] + POOLING)
             variances[1:] = np.clip(own, floor, LARGEST_VARIANCE)
-    return penalised_fit(design, y, w, True, variances, np.zeros_like(variances), coefficients) if binary else mode
+    if binary:
+        mode = penalised_fit(design, y, w, True, variances, np.zeros_like(variances), coefficients)
+    return mode, covariance, noise / variances
+
+
+def adaptive_fit(design: Array, y: Array, w: Array, binary: bool, groups: Array) -> Array:
+    return adaptive_posterior(design, y, w, binary, groups)[0]
 
 
 def _quadratic(design: Array, y: Array, w: Array, binary: bool, coefficients: Array) -> tuple[Array, Array]:

@@ -64,6 +64,15 @@ def arm_scores(nuisances: Nuisances, outcomes: Array | None = None) -> Array:
     return scores
 
 
+def effect_terms(nuisances: Nuisances, arm: int, estimand: str) -> tuple[Array, Array]:
+    """A numerator and denominator per row, whose totals over any group of rows give its doubly robust effect."""
+    sample, outcomes = nuisances.sample, nuisances.outcomes().values
+    members = overlap.membership(sample.t, nuisances.propensity().values, arm, estimand)
+    signed = design_weights(nuisances, arm, estimand)[0] / sample.w * np.where(sample.t == 0, -1, 1)
+    residual = np.nan_to_num(sample.y - outcomes[np.arange(len(sample)), sample.t])
+    return members * (outcomes[:, arm] - outcomes[:, 0]) + signed * residual, members
+
+
 def doubly_robust_contrasts(nuisances: Nuisances, outcomes: Array, estimand: str) -> Contrasts:
     """Each arm's average effect, or its refusal, with balance and overlap."""
     sample, propensity = nuisances.sample, nuisances.propensity().values

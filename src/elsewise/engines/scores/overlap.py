@@ -20,6 +20,7 @@ MOST_UNSUPPORTED = 0.10
 # Arms that share less than this, where a randomised trial shares 1, are separated.
 LEAST_COMMON_GROUND = 0.10
 LEAST_DOSE_VARIANCE = 0.01
+WIDEST_FIRST = ("ate", "att", "ato")
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,13 @@ def assess(sample: Sample, propensity: Array, arm: int, estimand: str) -> tuple[
         f"{MOST_UNSUPPORTED:.0%}. The arms differ most in {_separating_columns(sample, arm)}. "
         f"Set estimand to {narrower} (the rows that could have had either arm), or restrict the rows."
     )
+
+
+def widest_estimand(nuisances: Nuisances, arm: int) -> str:
+    """The first population of `WIDEST_FIRST` that the data support."""
+    sample, propensity = nuisances.sample, nuisances.propensity().values
+    refuse_separation(sample, propensity)
+    return next(estimand for estimand in WIDEST_FIRST if assess(sample, propensity, arm, estimand)[1] is None)
 
 
 def refuse_separation(sample: Sample, propensity: Array) -> None:

@@ -1,8 +1,8 @@
 """The one forest: honest trees in pairs, solved as a locally weighted regression of Y on (1, T)."""
 
-import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import erfcx
@@ -14,6 +14,7 @@ from elsewise.core.storage import Stored
 from elsewise.core.threads import parallel_map
 from elsewise.engines.trees import growth, traversal
 from elsewise.engines.trees.binning import Binner
+from elsewise.engines.trees.primitives import announce_compilation
 
 LEAVES_NOTED_PER_BLOCK = 4_000_000
 # More rows than this place splits little better, and no longer fit the cache. All rows still fill the leaves.
@@ -97,6 +98,27 @@ def default_min_leaf(n_rows: int) -> int:
     return round(5 * max(1, min(n_rows, 4 * MOST_SPLITTING_ROWS) / 20_000) ** 0.5)
 
 
+class TreeRows(NamedTuple):
+    """Training rows as the kernels take them."""
+
+    codes: Array
+    z: Array
+    w: Array
+
+    @classmethod
+    def of(cls, binner: Binner, x: Array, values: Array, w: Array) -> "TreeRows":
+        z = np.ascontiguousarray(np.hstack([np.ones((len(x), 1)), values], dtype=np.float32))
+        return cls(binner.encode(x), z, (w / w.mean()).astype(np.float32))
+
+    def take(self, rows: Array) -> "TreeRows":
+        return TreeRows(*(part.take(rows, axis=0) for part in self))
+
+
+Grower = Callable[[TreeRows, int, int], Array]
+# Given a tree's splitting rows, its filling rows and ``grow(rows, rule, min_leaf)``: the nodes and the leaves' moments.
+Recipe = Callable[[TreeRows, TreeRows, Grower], tuple[Array, Array]]
+
+
 def grow_forest(
     x: Array,
     encoder: Encoder,
@@ -109,36 +131,61 @@ def grow_forest(
     min_leaf: int | None = None,
     random_state: int = 0,
 ) -> Forest:
-    """Grow on centred ``y`` and centred ``treatments`` (a column per slope, or none), drawing whole ``units``."""
-    binner = Binner.learn(x, encoder)
-    codes, unordered = binner.encode(x), binner.unordered
+    """The generalised forest, on centred ``y`` and centred ``treatments`` (a column per slope, or none)."""
     values = np.column_stack([treatments, y])
     scales = np.where(values.std(axis=0) > 0, values.std(axis=0), 1)
-    z = np.hstack([np.ones((len(y), 1)), values / scales], dtype=np.float32)
-    weights, units = (w / w.mean()).astype(np.float32), units.astype(np.int64)
-    n_columns, leaf = codes.shape[1], min_leaf or default_min_leaf(len(y))
+
+    def recipe(splitting: TreeRows, filling: TreeRows, grow: Grower) -> tuple[Array, Array]:
+        nodes = grow(splitting, growth.INFLUENCE, min_leaf or default_min_leaf(len(y)))
+        return nodes, traversal.fill_leaves(nodes, *filling)
+
+    return plant(x, encoder, values / scales, w, units, recipe, scales, n_trees=n_trees, random_state=random_state)
+
+
+def plant(
+    x: Array,
+    encoder: Encoder,
+    values: Array,
+    w: Array,
+    units: Array,
+    recipe: Recipe,
+    scales: Array,
+    *,
+    n_trees: int,
+    random_state: int,
+    n_ordering: int | None = None,
+) -> Forest:
+    """Grow pairs of trees by ``recipe``, each pair on half of the ``units``.
+
+    Only the first ``n_ordering`` columns of ``values`` (default: all) have a say in how categories are ordered.
+    """
+    binner = Binner.learn(x, encoder)
+    everyone, unordered, units = TreeRows.of(binner, x, values, w), binner.unordered, units.astype(np.int64)
+    n_columns = len(binner.columns)
     n_tried = min(n_columns, int(np.ceil(np.sqrt(n_columns) + 20)))
     seed, *tree_seeds = np.random.default_rng(random_state).integers(2**62, size=1 + n_trees + n_trees % 2).tolist()
 
-    def grow(tree: int) -> tuple[Array, Array, Array, Array]:
+    def one_tree(tree: int) -> tuple[Array, Array, Array, Array]:
         choosing, estimating = traversal.draw_rows(units, seed, tree // 2, tree_seeds[tree])
         if len(choosing) > MOST_SPLITTING_ROWS:
             drawn = np.random.default_rng(tree_seeds[tree]).random(len(choosing))
             choosing = choosing[drawn < MOST_SPLITTING_ROWS / len(choosing)]
-        splitting, filling = (
-            [part.take(rows, axis=0) for part in (codes, z, weights)] for rows in (choosing, estimating)
-        )
+        splitting, filling = everyone.take(choosing), everyone.take(estimating)
         ranks = np.empty((len(unordered), 256), np.uint8)
         for slot, column in enumerate(unordered):
-            ranks[slot] = _rank_levels(splitting[0][:, column], splitting[1], splitting[2], tree)
-            for part in (splitting[0], filling[0]):
-                part[:, column] = ranks[slot, part[:, column]]
+            guide = splitting.z[:, : n_ordering and n_ordering + 1]
+            ranks[slot] = rank_levels(splitting.codes[:, column], guide, splitting.w, tree)
+            for part in (splitting, filling):
+                part.codes[:, column] = ranks[slot, part.codes[:, column]]
         splits = np.zeros((growth.DEPTHS_COUNTED, n_columns), np.int32)
-        nodes = growth.grow_tree(*splitting, leaf, n_tried, ~tree_seeds[tree], splits).copy()
-        return nodes, traversal.fill_leaves(nodes, *filling), ranks, splits
 
-    _announce_compilation()
-    nodes, moments, ranks, splits = zip(*parallel_map(grow, range(len(tree_seeds)), "Growing trees"), strict=True)
+        def grow(rows: TreeRows, rule: int, min_leaf: int) -> Array:
+            return growth.grow_tree(*rows, rule, min_leaf, n_tried, ~tree_seeds[tree], splits).copy()
+
+        return *recipe(splitting, filling, grow), ranks, splits
+
+    announce_compilation(growth.grow_tree)
+    nodes, moments, ranks, splits = zip(*parallel_map(one_tree, range(len(tree_seeds)), "Growing trees"), strict=True)
     return Forest(
         binner=binner,
         nodes=np.concatenate(nodes),
@@ -152,15 +199,16 @@ def grow_forest(
     )
 
 
-def _rank_levels(codes: Array, z: Array, w: Array, tree: int) -> Array:
-    """Order a category's levels by their effect, so that a threshold can part them as a subset would.
+def rank_levels(codes: Array, z: Array, w: Array, tree: int = 0, every: int = 2) -> Array:
+    """Order a category's levels by their slope or mean, so that a threshold can part them as a subset would.
 
-    Only every other splitting row has a say. Ordered on all of them, a category of pure noise would win the root.
+    By default only every other row has a say. Ordered on all of them, a category of pure noise would win the root.
     """
     present = np.flatnonzero(np.bincount(codes))
-    codes, z, w = codes[::2], z[::2], w[::2]
+    codes, z, w = codes[::every], z[::every], w[::every]
     n_slopes = z.shape[1] - 2
-    t = z[:, 1 + tree % n_slopes if n_slopes else 0]
+    t = z[:, 1 + tree % n_slopes] if n_slopes else z[:, 0]
+    t = t - bool(n_slopes) * (w @ t) / (w.sum() + 1e-9)
     pull, mass = np.bincount(codes, w * t * z[:, -1], 256), np.bincount(codes, w * t * t, 256)
     departure = (pull - mass * pull.sum() / (mass.sum() + 1e-9)) / (mass + 5)
     ordered = np.sort(departure[present])
@@ -172,11 +220,3 @@ def _importance(splits_by_depth: Array) -> Array:
     shares = splits_by_depth / np.maximum(splits_by_depth.sum(axis=1, keepdims=True), 1)
     weighted = 1 / np.arange(1, len(shares) + 1) ** 2 @ shares
     return weighted / (weighted.sum() or 1)
-
-
-def _announce_compilation() -> None:
-    cache = Path(growth.grow_tree.stats.cache_path)
-    if sys.stderr and sys.stderr.isatty() and not any(cache.glob("growth.grow_tree*")):
-        print(
-            "Compiling the tree kernels. This happens once after installing, and takes a few seconds.", file=sys.stderr
-        )

@@ -3,6 +3,9 @@
 A row is ``z = (1, T_1, ..., T_K, Y)``. With K = 0 this is a regression tree. A node's *moments* are its weighted sums
 of ``z[a] * z[b]`` for ``a <= K`` and ``a <= b``, in that order.
 
+The other rules split on the two arms' own means. Their rows are ``z = (counted, arm, Y)``, where ``counted`` says
+whether the row counts towards a leaf's minimum.
+
 A tree is an int32 array with a line per node: ``(256 * column + threshold, left child)``. The right child follows the
 left, and children follow their parent. Leaf number ``i`` has ``-1 - i`` in place of a left child.
 
@@ -19,6 +22,9 @@ from elsewise.engines.trees.primitives import add_four, uniform
 LEAST_CHILD_SHARE = 0.05
 COARSEST_SHIFT = 5
 DEPTHS_COUNTED = 4
+# What a split maximises: the spread of the influence labels; the variance of the children's effects; that variance less
+# the cost of estimating them on as many new rows; or the purity of the arms.
+INFLUENCE, EFFECTS, HONEST_EFFECTS, PURITY = range(4)
 
 
 @njit(nogil=True, cache=True, fastmath=True)
@@ -85,15 +91,57 @@ def _fill_histogram(
             add_four(histogram, starts[line[columns[j]]] + 4 * np.int64(j), label, weight, below, above)
 
 
-@njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
-def _add_gains(histogram: Array, n_bins: int, width: int, min_leaf: int, gains: Array) -> None:
-    """Add the gain of splitting after each bin of each column, or a large loss where a child would be too small."""
-    stride = 4 * width
+@njit(nogil=True, cache=True, fastmath=True)
+def _accumulate(histogram: Array, n_bins: int, stride: int) -> int:
+    """Turn each bin into the sum of the bins up to it, and say where the last one, the node's total, starts."""
     for b in range(1, n_bins):
         before, line = histogram[(b - 1) * stride : b * stride], histogram[b * stride : (b + 1) * stride]
         for i in range(uint64(stride)):
             line[i] += before[i]
-    end = (n_bins - 1) * stride
+    return (n_bins - 1) * stride
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _merit(sums: Array, rule: int) -> float:
+    """A node's worth under an arm rule, from each arm's (weighted Y, weight, weighted Y squared, count)."""
+    weight = sums[1] + sums[5]
+    if rule == PURITY:
+        return sums[5] ** 2 / weight
+    control, treated = sums[0] / sums[1], sums[4] / sums[5]
+    merit = (treated - control) ** 2
+    if rule == HONEST_EFFECTS:
+        merit -= 2 * (sums[2] / sums[1] - control**2) / (sums[3] - 1)
+        merit -= 2 * (sums[6] / sums[5] - treated**2) / (sums[7] - 1)
+    return weight * merit
+
+
+@njit(nogil=True, cache=True)
+def _arm_gains(
+    codes: Array, z: Array, w: Array, rows: Array, columns: Array, starts: Array, histogram: Array, n_bins: int,
+    min_leaf: int, rule: int, gains: Array,
+) -> None:  # fmt: skip
+    for i in range(n_bins * len(columns) * 8):
+        histogram[i] = 0
+    for row in rows:
+        counted, arm, y, weight = z[row, 0], np.int64(z[row, 1] > 0), z[row, 2], w[row]
+        for j in range(len(columns)):
+            at = 2 * starts[codes[row, columns[j]]] + 8 * j + 4 * arm
+            add_four(histogram, at, weight * y, weight, weight * y * y, counted)
+    whole, right = histogram[_accumulate(histogram, n_bins, 8 * len(columns)) :], np.empty(8, np.float32)
+    unsplit = _merit(whole, rule)
+    for i in range((n_bins - 1) * len(columns)):
+        left = histogram[8 * i : 8 * i + 8]
+        for lane in range(8):
+            right[lane] = whole[lane] - left[lane]
+        lightest = min(left[1], left[5], right[1], right[5])
+        if min(left[3], left[7], right[3], right[7]) >= min_leaf and lightest > 1e-5 * (whole[1] + whole[5]):
+            gains[i] = _merit(left, rule) + _merit(right, rule) - unsplit
+
+
+@njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+def _add_gains(histogram: Array, n_bins: int, width: int, min_leaf: int, gains: Array) -> None:
+    """Add the gain of splitting after each bin of each column, or a large loss where a child would be too small."""
+    end = _accumulate(histogram, n_bins, 4 * width)
     weight, below, above = histogram[end + 1], histogram[end + 2], histogram[end + 3]
     least_below = np.float32(max(min_leaf, LEAST_CHILD_SHARE * below))
     least_above = np.float32(max(min_leaf, LEAST_CHILD_SHARE * above))
@@ -124,7 +172,7 @@ def _partition(codes: Array, rows: Array, column: int, threshold: int, spare: Ar
 
 @njit(nogil=True, cache=True, error_model="numpy")
 def grow_tree(
-    codes: Array, z: Array, w: Array, min_leaf: int, n_tried: int, seed: int, splits_by_depth: Array
+    codes: Array, z: Array, w: Array, rule: int, min_leaf: int, n_tried: int, seed: int, splits_by_depth: Array
 ) -> Array:
     """Grow on all the given rows, trying ``n_tried`` random columns in each node. Counts its splits near the root."""
     n, n_columns = codes.shape
@@ -140,7 +188,7 @@ def grow_tree(
     for j in range(n_columns):
         pool[j] = j
     columns, starts = pool[:n_tried], np.empty(256, np.int32)
-    histogram, gains = np.empty(257 * 4 * n_tried, np.float32), np.empty(257 * n_tried, np.float32)
+    histogram, gains = np.empty(257 * 8 * n_tried, np.float32), np.empty(257 * n_tried, np.float32)
     spans[0, 0], spans[0, 1], spans[0, 2] = 0, n, 0
     sum_moments(z, w, rows, moments[0])
     # Depth first, so that a branch's rows stay in the processor's cache until it is finished.
@@ -151,7 +199,7 @@ def grow_tree(
         node = waiting[n_waiting]
         start, stop, depth = spans[node, 0], spans[node, 1], spans[node, 2]
         own, best, shift, offset = rows[start:stop], -1, 0, 0
-        if len(own) >= 2 * smallest and _solve_node(moments[node], swept):
+        if len(own) >= 2 * smallest and (rule != INFLUENCE or _solve_node(moments[node], swept)):
             for j in range(n_tried if n_tried < n_columns else 0):
                 draws += 1
                 other = j + int(uniform(seed, draws) * (n_columns - j))
@@ -166,7 +214,9 @@ def grow_tree(
                 starts[code] = ((code + offset) >> shift) * 4 * n_tried
             for i in range(n_bins * n_tried):
                 gains[i] = 0
-            for k in range(min(n_slopes, 1), n_slopes + 1):
+            if rule != INFLUENCE:
+                _arm_gains(codes, z, w, own, columns, starts, histogram, n_bins, min_leaf, rule, gains)
+            for k in range(min(n_slopes, 1), n_slopes + 1 if rule == INFLUENCE else 0):
                 for i in range(n_bins * n_tried * 4):
                     histogram[i] = 0
                 mean = moments[node, k] / moments[node, 0]

@@ -1,5 +1,7 @@
-"""Two things that the tree kernels need and Numba lacks: a stateless hash, and a four-lane add."""
+"""What the kernels need and Numba lacks: a stateless hash, a four-lane add, and a word on compiling."""
 
+import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,3 +33,9 @@ def add_four(_: Any, array: Any, start: Any, a: Any, b: Any, c: Any, d: Any) -> 
         builder.store(builder.fadd(builder.load(address, align=4), lanes), address, align=4)
 
     return types.void(array, types.int64, *[types.float32] * 4), generate
+
+
+def announce_compilation(kernel: Any) -> None:
+    """Say on a terminal that ``kernel`` is about to be compiled, if it is not in the on-disk cache."""
+    if sys.stderr and sys.stderr.isatty() and not any(Path(kernel.stats.cache_path).glob(f"*.{kernel.__name__}-*")):
+        print("Compiling. This happens once after installing, and takes a few seconds.", file=sys.stderr)

@@ -10,14 +10,12 @@ from elsewise.engines.trees.primitives import uniform
 def valid_trees(nodes: Array, tree_starts: Array, leaf_counts: Array, n_columns: int) -> bool:
     """Whether every path stays within its tree and ends in one of its leaves. The kernels check no bounds."""
     sizes = np.diff(tree_starts)
-    if nodes.shape != (tree_starts[-1], 2) or tree_starts[0] or (sizes < 1).any():
+    if nodes.shape != (tree_starts[-1], 2) or tree_starts[0] or (sizes < 1).any() or len(leaf_counts) != len(sizes):
         return False
-    for start, size, n_leaves in zip(tree_starts, sizes, leaf_counts, strict=False):
-        splits, left = nodes[start : start + size].T
-        inner = (left > np.arange(size)) & (left < size - 1) & (splits >= 0) & (splits < 256 * n_columns)
-        if not (inner | ((left < 0) & (left >= -n_leaves))).all():
-            return False
-    return len(leaf_counts) == len(sizes)
+    splits, left = nodes.T
+    place = np.arange(len(nodes)) - np.repeat(tree_starts[:-1], sizes)
+    inner = (left > place) & (left < np.repeat(sizes, sizes) - 1) & (splits >= 0) & (splits < 256 * n_columns)
+    return bool((inner | ((left < 0) & (left >= -np.repeat(leaf_counts, sizes)))).all())
 
 
 @njit(nogil=True, cache=True)

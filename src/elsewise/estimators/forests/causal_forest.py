@@ -3,36 +3,23 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
-from scipy.special import ndtri
 
 from elsewise.core.arrays import Array
-from elsewise.core.errors import require_count
-from elsewise.core.fit import BalancedFit, OutcomeFit
-from elsewise.core.results import RowEffects
+from elsewise.core.fit import OutcomeFit
 from elsewise.core.sample import Sample
-from elsewise.engines.learners.nuisances import CrossFittedEstimator, OutcomeModel, PropensityModel
-from elsewise.engines.scores.doubly_robust import effect_fit_fields, outcomes_around
+from elsewise.engines.learners.nuisances import OutcomeModel, PropensityModel
+from elsewise.engines.scores.doubly_robust import outcomes_around
 from elsewise.engines.scores.losses import centred
 from elsewise.engines.scores.overlap import support
-from elsewise.engines.trees.forest import Forest, grow_forest
+from elsewise.engines.trees.forest import grow_forest
+from elsewise.estimators.forests.base import ForestEstimator, ForestFit
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class CausalForestFit(OutcomeFit, BalancedFit):
-    """A fitted causal forest. ``centring`` holds the outcome and propensity models, and is None for a dose."""
+class CausalForestFit(ForestFit, OutcomeFit):
+    """``centring`` holds the outcome and propensity models, and is None for a dose."""
 
-    forest: Forest
     centring: tuple[OutcomeModel, PropensityModel] | None
-
-    def importance(self) -> pd.Series:
-        """Each modifier's share of the splits near the roots. It says what the forest uses, not what is significant."""
-        names = self.schema.modifier_encoder.names
-        return pd.Series(self.forest.importance, names, name="importance").sort_values(ascending=False)
-
-    def predict_encoded(self, x: Array) -> RowEffects:
-        bounded = self.schema.binary and self.centring is not None
-        return _with_intervals(*self.forest.predict(self.schema.modifier_columns(x)), bounded)
 
     def outcomes_encoded(self, x: Array) -> Array:
         assert self.centring is not None
@@ -42,7 +29,7 @@ class CausalForestFit(OutcomeFit, BalancedFit):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CausalForest(CrossFittedEstimator[CausalForestFit]):
+class CausalForest(ForestEstimator[CausalForestFit]):
     """An effect and a 95% interval for each row, from an honest generalised random forest.
 
     Treatment and outcome are first centred on their cross-fitted expectations. Each tree chooses its splits on one
@@ -83,23 +70,13 @@ class CausalForest(CrossFittedEstimator[CausalForestFit]):
     [0, 2]
     """
 
-    n_trees: int = 2000
-    min_leaf: int | None = None
-    estimand: str = "ate"
-
-    def _check_settings(self) -> None:
-        require_count("n_trees", self.n_trees, 8)
-        if self.min_leaf is not None:
-            require_count("min_leaf", self.min_leaf)
-
     def _fit(self, sample: Sample) -> CausalForestFit:
         nuisances = self.nuisances(sample)
         support(nuisances)  # Separated arms should fail before the costly part.
         treatments, y = centred(nuisances)
         centring = (nuisances.outcomes().model, nuisances.propensity().model) if sample.n_arms else None
-        x = sample.modifiers()
         forest = grow_forest(
-            x,
+            sample.modifiers(),
             sample.schema.modifier_encoder,
             treatments,
             y,
@@ -109,11 +86,4 @@ class CausalForest(CrossFittedEstimator[CausalForestFit]):
             min_leaf=self.min_leaf,
             random_state=self.random_state,
         )
-        training = _with_intervals(*forest.predict(x, sample.cluster), sample.schema.binary and centring is not None)
-        fields = effect_fit_fields(nuisances, training, self.estimand)
-        return CausalForestFit(origin=self._origin(sample), forest=forest, centring=centring, **fields)
-
-
-def _with_intervals(effects: Array, variances: Array, bounded: bool) -> RowEffects:
-    reach, limit = ndtri(0.975) * np.sqrt(variances), 1 if bounded else np.inf
-    return RowEffects(*(values.clip(-limit, limit) for values in (effects, effects - reach, effects + reach)))
+        return CausalForestFit(centring=centring, **self._fields(nuisances, forest))

@@ -1,0 +1,13 @@
+from .dataset import Dataset as Dataset
+from .loaders import load_coat as load_coat
+from .loaders import load_hillstrom as load_hillstrom
+from .loaders import load_ihdp as load_ihdp
+from .loaders import load_jobs as load_jobs
+from .loaders import load_law_school as load_law_school
+from .loaders import load_pension_401k as load_pension_401k
+from .loaders import load_prop99 as load_prop99
+from .loaders import load_twins as load_twins
+from .simulators import hahn as hahn
+from .simulators import kang_schafer as kang_schafer
+from .simulators import nie_wager as nie_wager
+from .simulators import wager_athey as wager_athey
