@@ -1,0 +1,15 @@
+from .heterogeneity import heterogeneity_test as heterogeneity_test
+from .metrics import ate_error as ate_error
+from .metrics import att_error as att_error
+from .metrics import nearest_neighbor_pehe as nearest_neighbor_pehe
+from .metrics import pehe as pehe
+from .metrics import policy_risk as policy_risk
+from .omitted import sensitivity as sensitivity
+from .policy import PolicyTree as PolicyTree
+from .refutation import agreement as agreement
+from .refutation import refute as refute
+from .rosenbaum import rosenbaum_bounds as rosenbaum_bounds
+from .selection import compare as compare
+from .subgroup_effects import best_linear_projection as best_linear_projection
+from .subgroup_effects import subgroups as subgroups
+from .uplift import qini as qini
