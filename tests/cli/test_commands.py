@@ -73,3 +73,30 @@ def test_methods_lists_the_catalogue(run):
 def test_import_and_help_load_no_heavy_library():
     code = "import sys, elsewise.estimators, elsewise.cli; print({'numpy', 'pandas', 'numba'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize("output", ["scored.csv", "scored.parquet"])
+def test_predict_streams_and_recommends(run, table, output, monkeypatch):
+    assert run(f"{ANALYZE} --better higher --cost 1=2 --budget 0.4 --save study.ew").code == 0
+    monkeypatch.setattr("elsewise.study.scoring.BATCH_ROWS", 2048)
+    new = confounded(5000, seed=1)[COVARIATES]
+    new.to_csv("new.csv", index=False)
+    assert run(f"predict study.ew new.csv -o {output}").code == 0
+    scored, study = getattr(pd, f"read_{output[7:]}")(output), ew.load("study.ew")
+    assert list(scored.effect) == pytest.approx(list(study.effects(new).effect), abs=1e-5)
+    assert list(scored.recommended) == list(study.assign(new))
+    new.assign(region=new.region.mask(new.index == 4999, "mars")).to_csv("new.csv", index=False)
+    assert run("predict study.ew new.csv -o half.csv").code == 2 and not Path("half.csv").exists()
+
+
+def test_weights_and_matches_can_be_written_out(run, table):
+    assert run(f"{ANALYZE} --method NearestNeighborMatching --weighted-table w.csv --matches m.csv").code == 0
+    weighted, matches = pd.read_csv("w.csv"), pd.read_csv("m.csv")
+    assert set(weighted.index[weighted.weight > 0]) == {*matches.unit, *matches.match}
+    assert "has no matches" in run(f"{ANALYZE} --matches m.csv").err
+
+
+def test_compare_ranks_methods(run, table):
+    done = run(f"{ANALYZE.replace('analyze', 'compare')} --methods aipw,causal-tree --plot plot.png --json")
+    assert [line["method"] for line in json.loads(done.out)["ranking"]] == ["CausalTree", "AIPW"]
+    assert Path("plot.png").exists()

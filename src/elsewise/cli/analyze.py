@@ -1,7 +1,8 @@
 """``elsewise analyze``."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Context, Option
 
@@ -25,6 +26,16 @@ def analyze(
         str | None, Option(help="ate, att, atc or ato. Default: the widest that the data support.")
     ] = None,
     method: Annotated[str | None, Option(help="A name from 'elsewise methods'. Default: AIPW.")] = None,
+    instruments: Annotated[str | None, Option(help="Columns that move the treatment and nothing else.")] = None,
+    mediators: Annotated[str | None, Option(help="Columns through which the treatment acts.")] = None,
+    graph: Annotated[str | None, Option(help="A causal graph, or its file, that chooses among the covariates.")] = None,
+    better: Annotated[str | None, Option(help="higher or lower: which outcomes are better. Adds a rule.")] = None,
+    cost: Annotated[
+        str | None, Option(help="Of treating a row, in the outcome's units: 0.3, a covariate, or a=0.3,b=1.")
+    ] = None,
+    budget: Annotated[float | None, Option(help="The largest share of rows to treat, from 0 to 1.")] = None,
+    weighted_table: Annotated[Path | None, Option(help="Write the table here with the method's weights added.")] = None,
+    matches: Annotated[Path | None, Option(help="Write a matching method's pairs of rows here.")] = None,
     report: Annotated[Path | None, Option(help="Write an HTML report here.")] = None,
     save: Annotated[Path | None, Option(help="Save the study here, for 'elsewise predict'.")] = None,
     random_state: options.RandomState = 0,
@@ -33,14 +44,42 @@ def analyze(
 ) -> None:
     """Estimate a treatment's effect, check it, and write a report."""
     import elsewise as ew
+    from elsewise.core.writing import check_table_path, write_table
+    from elsewise.study.scoring import require_offer, with_weights
 
-    check_outputs([table], [report, save])
-    study = ew.analyze(options.causal_data(context.params), estimand, method, random_state=random_state, n_jobs=n_jobs)
+    check_outputs([table], [report, save, weighted_table, matches])
+    for path, offer in [(weighted_table, "weights"), (matches, "matches")]:
+        if path:
+            check_table_path(path)
+            require_offer(method or "AIPW", offer)
+    data = options.causal_data(context.params)
+    study = ew.analyze(
+        data, estimand, method, graph, better, _cost(cost), budget, random_state=random_state, n_jobs=n_jobs
+    )
     if as_json:
         say_json(study.to_dict())
     else:
         say(study)
-    for path, write in [(report, study.report), (save, study.save)]:
+    fit: Any = study.fit
+    outputs: list[tuple[Path | None, Callable[[Path], None]]] = [
+        (report, study.report),
+        (save, study.save),
+        (weighted_table, lambda path: write_table(with_weights(fit, table), path)),
+        (matches, lambda path: write_table(fit.matches, path)),
+    ]
+    for path, write in outputs:
         if path:
             write(path)
             say(f"Wrote {path}", aside=True)
+
+
+def _cost(text: str | None) -> float | str | dict[str, float | str] | None:
+    def number(part: str) -> float | str:
+        try:
+            return float(part)
+        except ValueError:
+            return part
+
+    if text is None or "=" not in text:
+        return text and number(text)
+    return {arm.strip(): number(cost) for arm, _, cost in (part.rpartition("=") for part in options.names(text) or [])}

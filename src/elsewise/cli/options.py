@@ -41,5 +41,7 @@ def causal_data(options: dict[str, Any]) -> "CausalData":
     if not covariates.strip(", "):
         raise SettingError("--covariates is empty. List the columns, or say 'none' if treatment was randomised.")
     roles = {key: options[key] for key in ("treatment", "outcome", "control", "treatment_type", "cluster", "weights")}
-    roles |= {key: names(options.get(key)) for key in ("covariates", "modifiers", "categorical")}
+    roles |= {
+        key: names(options.get(key)) for key in ("covariates", "modifiers", "categorical", "instruments", "mediators")
+    }
     return CausalData(options["table"], **roles | ({"covariates": "all"} if covariates.lower() == "all" else {}))

@@ -18,17 +18,15 @@ def predict(
     arm: Annotated[str | None, Option(help="The one arm to compare with the control. Default: each.")] = None,
     unseen: Annotated[str, Option(help="For a category that the model never saw: error or flag.")] = "error",
 ) -> None:
-    """Add each row's predicted effect to a table."""
+    """Add each row's predicted effect, and the arm that a study's rule recommends, to a table of any length."""
     from elsewise.core.storage import load
-    from elsewise.core.writing import check_table_path, inert, write_table
-    from elsewise.study.scoring import score_table
+    from elsewise.core.writing import inert, write_batches
+    from elsewise.study.scoring import score_file
 
     check_outputs([model, table], [output])
+    batches = score_file(load(model), table, arm, unseen)
     if output:
-        check_table_path(output)
-    scored = score_table(load(model), table, arm, unseen)
-    if output:
-        write_table(scored, output)
-        say(f"Wrote {len(scored):,} rows to {output}", aside=True)
-    else:
-        say(inert(scored).to_csv(index=False, lineterminator="\n").rstrip("\n"))
+        say(f"Wrote {write_batches(batches, output):,} rows to {output}", aside=True)
+        return
+    for number, batch in enumerate(batches):
+        say(inert(batch).to_csv(header=not number, index=False, lineterminator="\n").rstrip("\n"))

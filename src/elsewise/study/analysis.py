@@ -1,19 +1,25 @@
 """The main job: from checked data to a study."""
 
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
 from elsewise.core.catalogue import find_class
 from elsewise.core.data import CausalData
-from elsewise.core.errors import DataError, SettingError, require_choice
+from elsewise.core.errors import SettingError, require_choice
 from elsewise.core.estimator import Estimator, sample_of
 from elsewise.core.fit import EffectFit, Fit
 from elsewise.core.sample import Sample
-from elsewise.core.threads import thread_limit
+from elsewise.core.threads import progress, thread_limit
+from elsewise.engines.scores.overlap import WIDEST_FIRST
 from elsewise.estimators.forests.causal_forest import CausalForest
-from elsewise.estimators.weighting.aipw import AIPW
 from elsewise.estimators.weighting.difference import DifferenceInMeans
+from elsewise.evaluation.policy import Policy, PolicyTree
+from elsewise.evaluation.refutation import refute
+from elsewise.study.findings import checking_rows, examine, if_possible
 from elsewise.study.result import Study
-from elsewise.study.variation import describe_spread
 
-WIDEST_FIRST = ("ate", "att", "ato")
 TREES = 500
 
 
@@ -21,11 +27,15 @@ def analyze(
     data: CausalData,
     estimand: str | None = None,
     method: str | Estimator | None = None,
+    graph: Any = None,
+    better: str | None = None,
+    cost: Any = None,
+    budget: float | None = None,
     *,
     random_state: int = 0,
     n_jobs: int | None = None,
 ) -> Study:
-    """Estimate the effect, check how comparable the arms are, and describe how the effect varies.
+    """Estimate the effect, test how far to trust it and whether it varies, and say whom to treat.
 
     Parameters
     ----------
@@ -35,6 +45,13 @@ def analyze(
         population), named in the headline. One that you name is never swapped for another.
     method : str or estimator, optional
         A name from `elsewise.methods`, or an estimator, which keeps its own settings. Default: `AIPW`.
+    graph : CausalGraph, its text or its file, optional
+        Chooses the covariates to adjust for from among the data's, or else a front door or an instrument.
+    better : {"higher", "lower"}, optional
+        Which outcomes are better. Without it, nothing is called a benefit and no rule is shown.
+    cost, budget
+        For the rule: the cost of treating a row, in the outcome's units, and the largest share to treat.
+        See `elsewise.evaluation.PolicyTree`.
     random_state, n_jobs
         The seed, and the number of threads (default: all cores).
 
@@ -48,29 +65,68 @@ def analyze(
     >>> round(study.estimate().value), round(study.naive.estimate().value)
     (2, 3)
     """
-    sample = sample_of(data)
-    shared = {"random_state": random_state, "n_jobs": n_jobs}
-    candidates = _candidates(sample, estimand, method, shared)
+    sample, shared = sample_of(data), {"random_state": random_state, "n_jobs": n_jobs}
+    if graph is not None:
+        from elsewise.study.routing import follow_graph
+
+        data, route, note = follow_graph(data, graph)
+        data, method = CausalData.from_sample(sample := data.sample.with_note(note)), method or route
+    candidates, rule = _candidates(sample, estimand, method, shared), _rule(sample, better, cost, budget, shared)
     with thread_limit(n_jobs):
-        fit, narrowed = _widest_supported(data, candidates)
+        estimator, fit, narrowed = _widest_supported(data, candidates)
         effect_fit = _effect_fit(data, fit, shared)
+        naive = _naive(sample)
+        trial = checking_rows(sample, random_state)
+        findings = {
+            code: examine(data, trial, code, fit, naive, effect_fit, shared)
+            for code in progress(fit.all_contrasts(), "Examining the effect")
+        }
         return Study(
             fit=fit,
-            naive=_naive(sample),
+            naive=naive,
             narrowed=narrowed,
             effect_fit=effect_fit,
-            spreads=describe_spread(effect_fit) if effect_fit else {},
+            findings=findings,
+            checks=if_possible(refute, estimator, trial),
+            n_checked=len(trial) if len(trial) < len(sample) else None,
+            better=better,
+            policy=_policy(rule, data, any(found.varies for found in findings.values())) if rule else None,
         )
+
+
+def _rule(sample: Sample, better: str | None, cost: Any, budget: float | None, shared: dict) -> PolicyTree | None:
+    """The search for a rule, checked against the data before any model is fitted."""
+    limited = cost is not None or budget is not None
+    if better is None:
+        if limited:
+            raise SettingError(
+                "A cost or a budget needs to know which outcomes are better. Set better to 'higher' or 'lower'."
+            )
+        return None
+    rule = PolicyTree(better=better, cost=0.0 if cost is None else cost, budget=budget, **shared)
+    if not limited and (sample.extras or not sample.n_arms):
+        return None
+    rule.costs(sample)
+    return rule
+
+
+def _policy(rule: PolicyTree, data: CausalData, effect_varies: bool) -> Policy:
+    """A rule with splits only where there is a reason for them, and held-out rows do not speak against it."""
+    cost_varies = isinstance(rule.cost, str) or np.ndim(rule.cost)
+    if rule.budget is not None and rule.budget < 1:
+        return rule.fit(data)
+    if effect_varies or cost_varies:
+        policy = rule.fit(data)
+        if all(policy.gains[rival].value > 0 for rival in policy.rivals):
+            return policy
+    return replace(rule, depth=0).fit(data)
 
 
 def _candidates(sample: Sample, estimand: str | None, method: str | Estimator | None, shared: dict) -> list[Estimator]:
     """The estimator, set for each population to try in turn."""
-    estimator: Estimator
-    if method is None:
-        estimator = AIPW(**shared) if sample.n_arms else CausalForest(n_trees=TREES, **shared)
-    elif isinstance(method, str | Estimator):
-        estimator = find_class(method)(**shared) if isinstance(method, str) else method
-    else:
+    method = _default_method(sample) if method is None else method
+    estimator = find_class(method)(**shared) if isinstance(method, str) else method
+    if not isinstance(estimator, Estimator):
         raise SettingError(f"method must be a method's name or an estimator, such as AIPW(), not {method!r}.")
     card, settings = estimator.card, estimator.get_params()
     if estimand is not None:
@@ -83,8 +139,17 @@ def _candidates(sample: Sample, estimand: str | None, method: str | Estimator | 
     return [estimator.clone(estimand=name) for name in ([estimand] if estimand else possible[start:])]
 
 
-def _widest_supported(data: CausalData, candidates: list[Estimator]) -> tuple[Fit, str | None]:
-    """The first fit that answers for every arm, and why the widest did not."""
+def _default_method(sample: Sample) -> str:
+    if "instruments" in sample.extras:
+        flexible = sample.n_arms == 2 and sample.x.shape[1] and len(np.unique(sample.extras["instruments"])) == 2
+        return "DoubleMLIV" if flexible and sample.extras["instruments"].shape[1] == 1 else "TwoStageLeastSquares"
+    if "mediators" in sample.extras:
+        return "Mediation"
+    return "AIPW" if sample.n_arms else "CausalForest" if sample.schema.modifiers else "DoubleML"
+
+
+def _widest_supported(data: CausalData, candidates: list[Estimator]) -> tuple[Estimator, Fit, str | None]:
+    """The first estimator that answers for every arm, its fit, and why the widest did not."""
     narrowed = None
     for estimator in candidates:
         fit = estimator.fit(data)
@@ -93,25 +158,14 @@ def _widest_supported(data: CausalData, candidates: list[Estimator]) -> tuple[Fi
             break
         narrowed = narrowed or refusal.partition(" Set estimand")[0]
     fit.estimates()  # Raises the last refusal, if no population is supported.
-    return fit, narrowed
+    return estimator, fit, narrowed
 
 
 def _effect_fit(data: CausalData, fit: Fit, shared: dict) -> EffectFit | None:
     if isinstance(fit, EffectFit):
         return fit
-    if not data.sample.schema.modifiers or data.sample.extras:
-        return None
-    try:
-        return CausalForest(n_trees=TREES, **shared).fit(data)
-    except DataError:
-        # A method that copes with fewer rows than the forest still gets its study.
-        return None
+    return if_possible(CausalForest(n_trees=TREES, **shared).fit, data)
 
 
 def _naive(sample: Sample) -> Fit | None:
-    if not sample.n_arms or sample.extras:
-        return None
-    try:
-        return DifferenceInMeans().fit(CausalData.from_sample(sample))
-    except DataError:
-        return None
+    return if_possible(DifferenceInMeans().fit, CausalData.from_sample(sample.without_extras()))

@@ -1,6 +1,6 @@
 """A study in plain words, for the terminal and the report alike."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -8,6 +8,7 @@ from elsewise.core.results import POPULATIONS, Contrast, Estimate, Measure
 from elsewise.core.sample import Schema
 
 if TYPE_CHECKING:
+    from elsewise.evaluation.policy import Policy
     from elsewise.study.result import Study
 
 BALANCE_GAP = 0.1
@@ -49,6 +50,13 @@ def context(study: "Study", code: int) -> list[str]:
     if study.naive and schema.encoder.columns:
         naive = study.naive.all_contrasts()[code].estimate
         sentences += [f"Without adjustment, the difference is {amount(naive, schema)}."] if naive else []
+    if (parts := study.findings[code].reversal) is not None:
+        causes = " and ".join(parts.covariate)
+        sentences.append(f"Adjustment reverses the sign (Simpson's paradox), because the arms differ in {causes}.")
+    estimate = contrast.estimate
+    if study.better and estimate and estimate.interval and estimate.interval[0] * estimate.interval[1] > 0:
+        good = (estimate.value > 0) == (study.better == "higher")
+        sentences.append(f"As {study.better} is better, that is {'a benefit' if good else 'a harm'}.")
     if risks := contrast.risks:
         sentences.append(
             f"The chance goes from {percent(risks['risk_control'].value)} to {percent(risks['risk_treated'].value)}, "
@@ -83,20 +91,46 @@ def comparability(contrast: Contrast) -> list[str]:
     return sentences
 
 
-def spread(study: "Study", code: int) -> list[str]:
-    if code not in study.spreads:
-        return []
-    schema, found = study.fit.schema, study.spreads[code]
+def variation(study: "Study", code: int) -> list[str]:
+    found, schema, sentences = study.findings[code], study.fit.schema, []
     shown, unit = in_units(study.fit.all_contrasts()[code].estimate or Measure(1), schema)
-    low, high = (shown.show(found.at(percentile) * (100 if schema.binary else 1)) for percentile in (10, 90))
-    return [f"Estimated effects for the middle 80% of rows run from {low} to {high}{unit}; some of that is noise."]
+    if test := found.heterogeneity:
+        verdict = "The effect varies between rows" if test.detected else "No variation in the effect is detectable"
+        sentences.append(f"{verdict} (held-out test, {p_text(test.p_value, 'p ')}).")
+    if found.percentiles is not None:
+        low, high = (shown.show(found.percentiles[at - 1] * (100 if schema.binary else 1)) for at in (10, 90))
+        doubt = "some of that is noise" if found.varies else "that may be all noise"
+        sentences.append(f"Estimates for the middle 80% of rows run from {low} to {high}{unit}; {doubt}.")
+    if found.subgroups is not None:
+        for word, row in zip(("Highest", "Lowest"), found.subgroups.iloc[[0, -1]].itertuples(), strict=True):
+            sentences.append(f"{word} where {row.rule}: {amount(row_measure(row), schema)}.")
+    return sentences
+
+
+def row_measure(row: Any) -> Measure:
+    """A line of a table of effects, as a measure."""
+    return Measure(row.effect) if pd.isna(row.se) else Measure(row.effect, row.se, (row.low, row.high))
+
+
+def p_text(p_value: float | None, prefix: str = "") -> str:
+    if p_value is None or pd.isna(p_value):
+        return ""
+    return f"{prefix}< 0.001" if p_value < 0.001 else f"{prefix}{'= ' * bool(prefix)}{p_value:.3f}"
+
+
+def rule_lines(policy: "Policy") -> list[str]:
+    name = policy.schema.treatment.name
+    return [f"If {leaf.rule}: {name} = {leaf.arm} ({leaf.share:.0%} of rows)" for leaf in policy.rules().itertuples()]
 
 
 def notes(study: "Study") -> list[str]:
     estimates = study.fit.estimates()
     used = f"{min(estimate.n for estimate in estimates):,} of {study.fit.schema.n_given:,} rows were used."
     narrowed = [f"{study.narrowed} So the answer is for a narrower population."] if study.narrowed else []
-    return list(dict.fromkeys([used, *narrowed, *(note for estimate in estimates for note in estimate.notes)]))
+    checked = [f"The robustness checks ran on {study.n_checked:,} rows drawn at random."] if study.n_checked else []
+    return list(
+        dict.fromkeys([used, *narrowed, *checked, *(note for estimate in estimates for note in estimate.notes)])
+    )
 
 
 def table(study: "Study") -> pd.DataFrame:
@@ -109,11 +143,7 @@ def table(study: "Study") -> pd.DataFrame:
             "estimand": estimate.estimand if fit is study.fit else "",
             "effect": estimate.show(estimate.value),
             "95% interval": " to ".join(map(estimate.show, estimate.interval or ())),
-            "p": ""
-            if estimate.p_value is None
-            else "<0.001"
-            if estimate.p_value < 0.001
-            else f"{estimate.p_value:.3f}",
+            "p": p_text(estimate.p_value),
             "rows": f"{estimate.n:,}",
         }
         for name, fit in [(study.fit.origin.method, study.fit), *fits]

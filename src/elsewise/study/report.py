@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 import matplotlib
-import numpy as np
 
 from elsewise.core import plots
 from elsewise.core.catalogue import ASSUMPTIONS, find_card
 from elsewise.core.results import Estimate
-from elsewise.study import narrative
-from elsewise.study.variation import Spread
+from elsewise.study import judgement, narrative
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,6 +21,32 @@ if TYPE_CHECKING:
 
 
 def render(study: "Study") -> str:
+    schema, card, policy = study.fit.schema, find_card(study.fit.origin.method), study.policy
+    estimates = zip(study.fit.all_contrasts(), study.fit.estimates(), strict=True)
+    verdict, reasons = judgement.verdict(study)
+    return render_page(
+        "study.html",
+        study.fit.origin.settings["random_state"],
+        study=study,
+        schema=schema,
+        card=card,
+        assumption=ASSUMPTIONS["randomised" if card.adjusts and not schema.encoder.columns else card.assumes],
+        arms=[_arm_section(study, code, estimate) for code, estimate in estimates],
+        table=narrative.table(study),
+        verdict=verdict,
+        reasons=reasons,
+        cautious=bool(judgement.concerns(study)),
+        advice=policy and judgement.advice(study),
+        rule_plot=policy and len(policy.arms) > 1 and picture(policy.plot()),
+        rule_lines=policy and narrative.rule_lines(policy),
+        notes=narrative.notes(study),
+        amount=lambda measure: narrative.amount(measure, schema),
+        row_amount=lambda row: narrative.amount(narrative.row_measure(row), schema),
+        checks=[] if study.checks is None else study.checks.astype(object).fillna("").to_dict("records"),
+    )
+
+
+def render_page(template: str, seed: int, /, **content: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("elsewise.study", "templates"),
         autoescape=True,
@@ -30,20 +54,7 @@ def render(study: "Study") -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    card = find_card(study.fit.origin.method)
-    estimates = zip(study.fit.all_contrasts(), study.fit.estimates(), strict=True)
-    return environment.get_template("study.html").render(
-        schema=study.fit.schema,
-        card=card,
-        assumption=ASSUMPTIONS[card.assumes if study.fit.schema.encoder.columns else "randomised"],
-        arms=[_arm_section(study, code, estimate) for code, estimate in estimates],
-        table=narrative.table(study),
-        narrowed=study.narrowed,
-        notes=narrative.notes(study),
-        effect_method=study.effect_fit and study.effect_fit.origin.method,
-        seed=study.fit.origin.settings["random_state"],
-        version=version("elsewise"),
-    )
+    return environment.get_template(template).render(content, seed=seed, version=version("elsewise"))
 
 
 def picture(figure: "Figure") -> str:
@@ -57,7 +68,7 @@ def picture(figure: "Figure") -> str:
 
 def _arm_section(study: "Study", code: int, estimate: Estimate) -> dict[str, Any]:
     schema, contrast = study.fit.schema, study.fit.all_contrasts()[code]
-    adjusted = bool(schema.encoder.columns)
+    found, adjusted = study.findings[code], bool(schema.encoder.columns)
     balance = contrast.comparability.balance if contrast.comparability and adjusted else None
     overlap = contrast.overlap if adjusted else None
     return {
@@ -69,16 +80,8 @@ def _arm_section(study: "Study", code: int, estimate: Estimate) -> dict[str, Any
         "balance": balance,
         "love_plot": balance is not None and picture(plots.love_plot(balance)),
         "overlap_plot": overlap and picture(plots.overlap_plot(overlap, estimate.treated, estimate.control)),
-        "spread": narrative.spread(study, code),
-        "spread_plot": code in study.spreads and picture(_spread_plot(study.spreads[code], estimate, schema.outcome)),
+        "found": found,
+        "variation": narrative.variation(study, code)[: None if found.subgroups is None else -2],
+        "calibration_plot": found.heterogeneity and found.varies and picture(found.heterogeneity.plot()),
+        "sensitivity_plot": found.sensitivity and adjusted and picture(found.sensitivity.plot()),
     }
-
-
-def _spread_plot(spread: Spread, estimate: Estimate, outcome: str) -> "Figure":
-    figure, axes = plots.new_axes(2.8)
-    axes.plot(np.arange(1, 100), spread.percentiles, color=plots.BLUE, label="Each row's estimate")
-    axes.axhline(estimate.value, color=plots.ORANGE, linestyle="--", label="Average effect")
-    axes.axhline(0, color=plots.GREY, linewidth=0.8)
-    axes.set(xlabel="Rows, from the lowest estimate to the highest (%)", ylabel=f"Effect on {plots.plain(outcome, 24)}")
-    figure.legend(loc="outside upper right", ncols=2, frameon=False)
-    return figure

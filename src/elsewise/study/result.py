@@ -1,5 +1,6 @@
 """`Study`: everything that `analyze` found."""
 
+import html
 import textwrap
 from dataclasses import dataclass
 from typing import Any
@@ -11,22 +12,28 @@ from elsewise.core.errors import SettingError
 from elsewise.core.fit import BalancedFit, EffectFit, Fit
 from elsewise.core.results import Estimate
 from elsewise.core.storage import FilePath, Stored, atomic_path, save
-from elsewise.study import narrative
-from elsewise.study.variation import Spread
+from elsewise.evaluation.policy import Policy
+from elsewise.study import judgement, narrative
+from elsewise.study.findings import Findings
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Study(Stored):
     """``fit`` gives the headline, ``naive`` the unadjusted contrast, and ``effect_fit`` each row's effect.
 
-    ``narrowed`` says why the headline is not for the widest population, if it is not.
+    ``narrowed`` says why the headline is not for the widest population, if it is not. ``findings`` has more on each
+    arm, by code. ``checks`` is `refute`'s table, made on ``n_checked`` rows if not on all.
     """
 
     fit: Fit
     naive: Fit | None
     narrowed: str | None
     effect_fit: EffectFit | None
-    spreads: dict[int, Spread]
+    findings: dict[int, Findings]
+    checks: pd.DataFrame | None
+    n_checked: int | None
+    better: str | None
+    policy: Policy | None
 
     def catalogue_name(self) -> str:
         return "Study"
@@ -52,27 +59,17 @@ class Study(Stored):
             raise SettingError("This study has no per-row effects: they need covariates to vary with.")
         return self.effect_fit.effects(rows, arm, unseen=unseen)
 
+    def assign(self, rows: Any, *, unseen: str = "error") -> pd.Series:
+        """The arm that the study's rule recommends for each row."""
+        if self.policy is None:
+            raise SettingError("This study has no rule. Set better to 'higher' or 'lower' when you analyse arms.")
+        return self.policy.assign(rows, unseen=unseen)
+
     def to_dict(self) -> dict[str, Any]:
         """The findings as plain values, ready for JSON."""
-        schema, records = self.fit.schema, self.summary().astype(object)
-        estimates = records.where(records.notna(), None).to_dict("records")
-        for record, (code, contrast) in zip(estimates, self.fit.all_contrasts().items(), strict=True):
-            if contrast.comparability:
-                record["balance"] = contrast.comparability.balance.reset_index().to_dict("records")
-            if contrast.overlap:
-                record["unsupported_share"] = contrast.overlap.unsupported
-            if code in self.spreads:
-                record["effect_percentiles"] = {str(p): self.spreads[code].at(p) for p in (10, 25, 50, 75, 90)}
-        return {
-            "headline": [narrative.headline(estimate, schema) for estimate in self.fit.estimates()],
-            "treatment": schema.treatment.name,
-            "outcome": schema.outcome,
-            "covariates": schema.encoder.names,
-            "method": self.fit.origin.method,
-            "random_state": self.fit.origin.settings["random_state"],
-            "estimates": estimates,
-            "notes": narrative.notes(self),
-        }
+        from elsewise.study.export import as_dict
+
+        return as_dict(self)
 
     def report(self, path: FilePath) -> None:
         """Write one self-contained HTML page. It holds summaries only, and no row of the data."""
@@ -86,13 +83,24 @@ class Study(Stored):
         save(self, path, rows=rows)
 
     def __repr__(self) -> str:
-        blocks = []
+        blocks, schema = [], self.fit.schema
         for estimate, (code, contrast) in zip(self.fit.estimates(), self.fit.all_contrasts().items(), strict=True):
-            details = [*narrative.comparability(contrast), *narrative.spread(self, code)]
-            lead = " ".join([narrative.headline(estimate, self.fit.schema), *narrative.context(self, code)])
+            details = [*narrative.comparability(contrast)[:2], *narrative.variation(self, code)]
+            lead = " ".join([narrative.headline(estimate, schema), *narrative.context(self, code)])
             blocks.append("\n".join([textwrap.fill(lead, 100), *map(_bullet, details)]))
-        blocks += [narrative.table(self).to_string(index=False), "\n".join(map(_bullet, narrative.notes(self)))]
-        return "\n\n".join(blocks)
+        verdict, reasons = judgement.verdict(self)
+        blocks += [narrative.table(self).to_string(index=False), "\n".join([verdict, *map(_bullet, reasons)])]
+        if self.policy:
+            rules = narrative.rule_lines(self.policy) if len(self.policy.arms) > 1 else []
+            blocks.append("\n".join([textwrap.fill(judgement.advice(self), 100), *map(_bullet, rules)]))
+        return "\n\n".join([*blocks, "\n".join(map(_bullet, narrative.notes(self)))])
+
+    def _repr_html_(self) -> str:
+        from elsewise.study.report import render
+
+        # A frame keeps the report's styles out of the notebook.
+        page = html.escape(render(self))
+        return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 40rem; border: 0"></iframe>'
 
 
 def _bullet(sentence: str) -> str:
