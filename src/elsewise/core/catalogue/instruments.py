@@ -1,0 +1,28 @@
+"""Declarations of the estimators that use instruments."""
+
+from elsewise.core.catalogue.card import Card
+
+CARDS = [
+    Card(
+        name="TwoStageLeastSquares",
+        module="instruments.two_stage",
+        summary="Linear instrumental variables, safe under weak instruments.",
+        source="Anderson and Rubin (1949); Imbens and Angrist (1994)",
+        uncertainty="robust sandwich; Anderson-Rubin if weak",
+        assumes="instrument",
+        treatments=("binary", "dose"),
+        estimands=("late",),
+        needs=("instruments",),
+    ),
+    Card(
+        name="DoubleMLIV",
+        module="instruments.double_ml",
+        summary="The complier effect, with cross-fitted models of the covariates.",
+        source="Chernozhukov et al. (2018)",
+        uncertainty="influence function; Anderson-Rubin if weak",
+        assumes="instrument",
+        treatments=("binary", "dose"),
+        estimands=("late",),
+        needs=("instruments",),
+    ),
+]

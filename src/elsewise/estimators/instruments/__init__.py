@@ -1,0 +1,1 @@
+"""Effects under hidden confounding, from instruments."""

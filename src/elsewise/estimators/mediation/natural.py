@@ -1,0 +1,205 @@
+"""Split an effect into the part that passes through mediators and the part that does not."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from elsewise.core import plots
+from elsewise.core.arrays import Array
+from elsewise.core.errors import NotIdentifiedError, OverlapError, SettingError, listing, require_between
+from elsewise.core.fit import Fit
+from elsewise.core.results import Measure
+from elsewise.core.sample import Sample
+from elsewise.engines.learners.nuisances import CrossFittedEstimator
+from elsewise.engines.scores import overlap
+from elsewise.engines.scores.doubly_robust import arm_means, arm_scores, doubly_robust_contrasts
+from elsewise.engines.scores.solver import Solution, measure, weighted_mean
+from elsewise.estimators.mediation.crossed import CrossedWorlds
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_LEVELS = 10
+FEWEST_AT_LEVEL = 10
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class MediationFit(Fit):
+    """``estimate()`` is the total effect, which is ``direct`` plus ``indirect``. ``parts`` names every piece."""
+
+    parts: dict[str, Measure]
+
+    @property
+    def direct(self) -> Measure:
+        """The natural direct effect: of the treatment, with the mediators as they would be without it."""
+        return self.parts["natural_direct"]
+
+    @property
+    def indirect(self) -> Measure:
+        """The natural indirect effect: of the treatment's change to the mediators, under treatment."""
+        return self.parts["natural_indirect"]
+
+    def decomposition(self) -> pd.DataFrame:
+        """Each piece's ``value``, ``se``, ``low``, ``high`` and ``p_value``."""
+        rows = {name: part.as_row("value") | {"p_value": part.p_value} for name, part in self.parts.items()}
+        return pd.DataFrame.from_dict(rows, orient="index")
+
+    def plot(self) -> "Figure":
+        """Each piece with its interval."""
+        parts = {name.replace("_", " ", 1): part for name, part in self.parts.items()}
+        return plots.interval_plot(parts, f"Effect on {self.schema.outcome}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mediation(CrossFittedEstimator[MediationFit]):
+    """Natural and controlled direct and indirect effects, from multiply robust, cross-fitted scores.
+
+    Treatment and mediators may interact. Several mediators are taken together, as one.
+
+    Parameters
+    ----------
+    controlled_at : number, or dict by mediator, optional
+        Where to hold the mediators for the controlled direct effect. Default: each supported level of a single
+        mediator with up to ten. Its average over the rows' own mediators is always given.
+    graph : CausalGraph or its text, optional
+        If given, the fit is refused unless the graph shows that the assumptions hold.
+    outcome_model, propensity_model, folds
+        As for `AIPW`.
+
+    Assumptions
+    -----------
+    The covariates precede treatment and hold every common cause of any two of treatment, mediators and outcome:
+    randomising the treatment is not enough. Nothing that the treatment affects confounds the mediators and the
+    outcome. At a chosen value of continuous mediators, the direct effect is taken to be linear in them.
+
+    References
+    ----------
+    Pearl (2001). Tchetgen Tchetgen and Shpitser (2012).
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd, elsewise as ew
+    >>> from elsewise.estimators import Mediation
+    >>> coin, first, second = np.random.default_rng(0).normal(size=(3, 3000))
+    >>> x = coin > 0
+    >>> frame = pd.DataFrame({"x": x, "m": x + first, "y": x + (2 + x) * (x + first) + second})
+    >>> fit = Mediation().fit(ew.CausalData(frame, treatment="x", outcome="y", covariates=[], mediators=["m"]))
+    >>> round(fit.direct.value), round(fit.indirect.value)
+    (1, 3)
+    """
+
+    controlled_at: float | Mapping[str, float] | None = None
+    graph: Any = None
+
+    def _fit(self, sample: Sample) -> MediationFit:
+        origin = self._origin(sample)
+        if self.graph is not None:
+            origin = replace(origin, settings=origin.settings | {"graph": _check_graph(self.graph, sample)})
+        worlds = CrossedWorlds.of(nuisances := self.nuisances(sample))
+        treated, control = arm_means(nuisances, nuisances.outcomes().values, 1, "ate")
+        control_crossed, treated_crossed = (weighted_mean(np.add(*worlds.terms(arm)), sample.w) for arm in (0, 1))
+        solutions = {
+            "total": treated - control,
+            "natural_direct": treated_crossed - control,
+            "natural_indirect": treated - treated_crossed,
+            "total_direct": treated - control_crossed,
+            "pure_indirect": control_crossed - control,
+        } | self._controlled(worlds)
+        parts = {name: measure(solution, sample.cluster) for name, solution in solutions.items()}
+        total = doubly_robust_contrasts(nuisances, nuisances.outcomes().values, "ate")[1]
+        assert total.estimate
+        note = (
+            f"Of this total, {parts['natural_indirect'].in_words()} passes through "
+            f"{', '.join(sample.schema.roles['mediators'])}, and {parts['natural_direct'].in_words()} does not."
+        )
+        total = replace(total, estimate=replace(total.estimate, notes=(note, *total.estimate.notes)))
+        return MediationFit(origin=origin, contrasts={1: total}, parts=parts)
+
+    def _controlled(self, worlds: CrossedWorlds) -> dict[str, Solution]:
+        sample = worlds.before.sample
+        names, mediators = sample.schema.roles["mediators"], sample.extras["mediators"]
+        scores = np.diff(arm_scores(worlds.after))[:, 0]
+        found = {"controlled_direct": weighted_mean(scores, sample.w)}
+        discrete = all(len(pd.unique(values)) <= MOST_LEVELS for values in mediators.T)
+        if self.controlled_at is not None:
+            points = [_point(self.controlled_at, names, mediators)]
+        else:
+            points = list(np.unique(mediators)[:, None]) if discrete and len(names) == 1 else []
+        for point in points:
+            where = ", ".join(f"{name} = {value:g}" for name, value in zip(names, point, strict=True))
+            solution = _at_level(worlds, point) if discrete else _along_line(worlds, scores, point)
+            if solution is not None:
+                found[f"controlled_direct at {where}"] = solution
+            elif self.controlled_at is not None:
+                raise OverlapError(f"Too few rows of both arms could have had {where}. Choose a commoner value.")
+        return found
+
+
+def _point(asked: Any, names: tuple[str, ...], mediators: Array) -> Array:
+    values = asked if isinstance(asked, Mapping) else {names[0]: asked}
+    if set(values) != set(names):
+        raise SettingError(f"controlled_at must be a dict with a value for each of {listing(names)}.")
+    for name, seen in zip(names, mediators.T, strict=True):
+        require_between(f"controlled_at for {name!r}", values[name], seen.min(), seen.max())
+    return np.array([values[name] for name in names], float)
+
+
+def _at_level(worlds: CrossedWorlds, point: Array) -> Solution | None:
+    """The doubly robust effect of the treatment and the mediators' level together, or None without overlap."""
+    models, sample = worlds.before, worlds.before.sample
+    means = []
+    for arm in (0, 1):
+        rows = (sample.extras["mediators"] == point).all(axis=1) & (sample.t == arm)
+        if rows.sum() < FEWEST_AT_LEVEL:
+            return None
+        chance = models.regress(rows, binary=True, learner=models.propensity_model).values
+        floor = min(overlap.LEAST_PROPENSITY, overlap.RARE_ARM_FRACTION * rows.mean())
+        if np.average(chance < floor, weights=sample.w) > overlap.MOST_UNSUPPORTED:
+            return None
+        outcome = models.regress(sample.y, rows, sample.schema.binary, models.outcome_model).values
+        residual = weighted_mean(sample.y - outcome, sample.w * rows / np.maximum(chance, floor))
+        means.append(weighted_mean(outcome, sample.w) + residual)
+    return means[1] - means[0]
+
+
+def _along_line(worlds: CrossedWorlds, scores: Array, point: Array) -> Solution:
+    """Move the average direct effect to ``point``, by its slopes in what the covariates leave of the mediators."""
+    sample = worlds.before.sample
+    spread = sample.extras["mediators"].std(axis=0)
+    offsets = (sample.extras["mediators"] - point) / spread
+    left = np.column_stack([values - worlds.before.regress(values).values for values in offsets.T])
+    centred, w = scores - worlds.before.regress(scores).values, sample.w / len(sample)
+    inverse = np.linalg.pinv(left.T * w @ left)
+    slopes = inverse @ (w * centred @ left)
+    moved = weighted_mean(scores - offsets @ slopes, sample.w)
+    return moved - Solution(0.0, w * (centred - left @ slopes) * (left @ inverse @ (w @ offsets)))
+
+
+def _check_graph(source: Any, sample: Sample) -> str:
+    """The graph as text, if it shows that the covariates identify the natural effects."""
+    from elsewise.structure.graph.causal_graph import as_graph
+    from elsewise.structure.identification.criteria import Adjustment
+
+    graph, schema = as_graph(source), sample.schema
+    x, y, m = graph.find_apart(
+        treatment=schema.treatment.name, outcome=schema.outcome, mediators=schema.roles["mediators"]
+    )
+    given = frozenset(schema.encoder.names).intersection(graph.nodes)
+    diagram = graph.diagram(x | y | m | given)
+    after = diagram.descendants(x) - x
+    if witnesses := (after & diagram.ancestors(m) & diagram.ancestors(y, avoid=m)) - m:
+        raise NotIdentifiedError(
+            f"{listing(sorted(witnesses))} follows from the treatment and affects both the mediators and the outcome, "
+            "so natural effects are not identified. Add it to the mediators."
+        )
+    for causes, effects in [(x, y), (x, m), (x | m, y)]:
+        if given & after or not Adjustment(diagram, causes, effects).is_valid(given):
+            raise NotIdentifiedError(
+                f"In the graph, adjusting for {listing(sorted(given)) or 'nothing'} does not give the effect of "
+                f"{listing(sorted(causes))} on {listing(sorted(effects))}. Give covariates that precede treatment and "
+                "hold their common causes."
+            )
+    return graph.to_dagitty()

@@ -1,0 +1,15 @@
+from .discovery.base import Discovery as Discovery
+from .discovery.boss import BOSS as BOSS
+from .discovery.fci import FCI as FCI
+from .discovery.ges import GES as GES
+from .discovery.lingam import DirectLiNGAM as DirectLiNGAM
+from .discovery.pc import PC as PC
+from .graph.causal_graph import CausalGraph as CausalGraph
+from .identification.effect import Identification as Identification
+from .identification.effect import identify as identify
+from .identification.populations import Transport as Transport
+from .identification.populations import transport as transport
+from .scm.causation import probabilities_of_causation as probabilities_of_causation
+from .scm.explainer import StructuralExplainer as StructuralExplainer
+from .scm.model import StructuralModel as StructuralModel
+from .scm.spn import InterventionalSPN as InterventionalSPN

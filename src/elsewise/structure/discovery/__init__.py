@@ -1,0 +1,1 @@
+"""Learn a graph from a table."""

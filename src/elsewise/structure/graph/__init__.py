@@ -1,0 +1,1 @@
+"""Causal graphs: their text, their picture and their independences."""

@@ -1,0 +1,1 @@
+"""What a graph lets data say about an intervention."""

@@ -1,0 +1,1 @@
+"""Models that can be intervened on and asked what would have been."""
