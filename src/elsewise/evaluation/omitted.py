@@ -76,6 +76,8 @@ class Sensitivity(Stored):
 
     def plot(self) -> "Figure":
         """Contours of the effect that would remain, with the strongest measured covariates marked."""
+        from matplotlib.ticker import MaxNLocator
+
         marked = self.benchmarks.head(3)
         limit = min(
             max(1.6 * self.robustness_value, 1.3 * marked[["outcome", "treatment"]].to_numpy().max(initial=0), 0.02),
@@ -84,10 +86,13 @@ class Sensitivity(Stored):
         treatment, outcome = np.meshgrid(*[np.linspace(0, 1, 60) ** 2 * limit] * 2)
         remaining = self.value - np.sign(self.value) * self.scale * _reach(outcome, treatment)
         figure, axes = plots.new_axes(3.8)
-        axes.clabel(
-            axes.contour(treatment, outcome, remaining, 7, colors="#b9c0c8", linestyles="solid", linewidths=0.8),
-            colors="#566170",
-        )
+        levels = [
+            level
+            for level in MaxNLocator(6).tick_values(remaining.min(), remaining.max())
+            if abs(level) > 1e-9 * self.scale
+        ]
+        lines = axes.contour(treatment, outcome, remaining, levels, colors="#b9c0c8", linestyles="solid")
+        axes.clabel(lines, colors="#566170")
         if remaining.min() < 0 < remaining.max():
             axes.clabel(axes.contour(treatment, outcome, remaining, [0], colors=plots.ORANGE), fmt={0: "no effect"})
         dots = [

@@ -34,6 +34,8 @@ def amount(measure: Measure, schema: Schema) -> str:
 def headline(estimate: Estimate, schema: Schema) -> str:
     name = schema.treatment.name
     cause = f"Each unit of {name}" if estimate.treated is None else f"{name} ({estimate.contrast})"
+    if len(schema.treatment.arms) > 2 and isinstance(estimate.treated, str):
+        cause = f"{estimate.treated} (vs {estimate.control})"
     population = f"on average over {POPULATIONS[estimate.estimand]}"
     if estimate.interval is None or estimate.interval[0] <= 0 <= estimate.interval[1]:
         verdict = "has no clear effect on" if estimate.interval else "has an effect of unknown precision on"
