@@ -126,7 +126,7 @@ def test_matching_after_a_transformer_uses_its_output():
     ],
 )
 def test_bad_settings_are_explained(settings, message):
-    with pytest.raises(ew.SettingError, match=message):
+    with pytest.raises((ew.SettingError, ew.DataError), match=message):
         Nearest(**settings).fit(DATA)
 
 

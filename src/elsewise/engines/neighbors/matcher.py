@@ -73,6 +73,13 @@ class Links(Stored):
         usage[self.donors.rows] = np.bincount(self.target, shares, len(self.donors.counts))[self.donors.site]
         return usage
 
+    def without_idle_donors(self) -> "Links":
+        """The same matches, in far less memory when the donors are many."""
+        sites, target = np.unique(self.target, return_inverse=True)
+        used = np.isin(self.donors.site, sites)
+        donors = Sites(self.donors.rows[used], np.searchsorted(sites, self.donors.site[used]))
+        return Links(self.units, donors, self.source, target, self.distance)
+
     def pairs(self) -> pd.DataFrame:
         """One line per pair of rows: ``unit``, ``match``, ``weight`` and ``distance``."""
         across = self.donors.counts[self.target]

@@ -12,6 +12,7 @@ from scipy.spatial import cKDTree
 
 from elsewise.core.arrays import Array
 from elsewise.core.threads import parallel_map
+from elsewise.engines.trees.primitives import announce_compilation
 
 # Scale-free distances this close are equal: rounding must not decide between them.
 TIE = 1e-11
@@ -35,6 +36,7 @@ class Tree:
 
     @classmethod
     def build(cls, points: Array, counts: Array, widths: Array) -> "Tree":
+        announce_compilation(_search)
         free = points.shape[1] - len(widths)
         # In many dimensions few boxes can be ruled out, and long leaves make the scan of the rest vectorise.
         size = 32 if free <= 3 else 128 if free <= 10 else 512

@@ -99,7 +99,7 @@ class DesignEstimator(Estimator[FitType]):
         """
         rows, judged, propensity = self._judged(sample)
         if left_out is not None and left_out[rows].any():
-            judged = replace(judged, w=judged.w * np.where(left_out[rows], 1e-9, 1))
+            judged = _reweighted(judged, judged.w * np.where(left_out[rows], 1e-9, 1), judged)
         common, refusal = overlap.assess(judged, propensity, arm, self.estimand)
         alike = None if weights is None else comparability(sample, arm, weights)
         if refusal:
@@ -171,5 +171,10 @@ def _draw(sample: Sample) -> tuple[Array, Sample | None]:
     arms = [thin(np.flatnonzero(sample.t == code), ROWS_DRAWN_PER_ARM) for code in range(sample.n_arms)]
     rows = np.sort(np.concatenate(arms))
     drawn = sample.take(rows)
-    w = drawn.w * (np.bincount(sample.t, sample.w) / np.bincount(drawn.t, drawn.w))[drawn.t]
-    return rows, replace(drawn, w=w / w.mean())
+    return rows, _reweighted(drawn, drawn.w, sample)
+
+
+def _reweighted(part: Sample, w: Array, whole: Sample) -> Sample:
+    """``part`` under the weights ``w``, scaled to give each arm its share in ``whole``, which sets the floors."""
+    w = w * (np.bincount(whole.t, whole.w) / np.bincount(part.t, w))[part.t]
+    return replace(part, w=w / w.mean())

@@ -11,6 +11,7 @@ from elsewise.core.arrays import Array
 Loss = Callable[[Array], tuple[Array, Array, Array]]
 TOLERANCE = 1e-9
 MOST_STEPS = 100
+LARGEST_HAT = 0.8
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class IndexFit:
     coefficients: Array
     index: Array
     scores: Array
+    curvature: Array
     bread: Array
     converged: bool
 
@@ -36,6 +38,11 @@ class IndexFit:
     def influence(self, gradient: Array, design: Array | None = None) -> Array:
         """Each row's share of that statistic's error, through the coefficients."""
         return -np.sum(self.scores * self.leverage(gradient, design), axis=1)
+
+    def unshrunk(self, influence: Array) -> Array:
+        """Undo the pull of each row on its own residual (HC3), which matters in a small arm. For one index only."""
+        hat = self.w * self.curvature[:, 0, 0] * np.einsum("ij,ij->i", self.design @ self.bread, self.design)
+        return influence / (1 - hat.clip(max=LARGEST_HAT))
 
 
 def fit_index(design: Array, loss: Loss, w: Array, width: int = 1) -> IndexFit:
@@ -53,7 +60,7 @@ def fit_index(design: Array, loss: Loss, w: Array, width: int = 1) -> IndexFit:
             while not w @ (trial := loss(index - move))[0] <= ceiling:
                 step, move = step / 2, move / 2
         coefficients, index, (losses, slope, curvature) = coefficients - step, index - move, trial
-    return IndexFit(design, w, coefficients, index, slope, bread, converged)
+    return IndexFit(design, w, coefficients, index, slope, curvature, bread, converged)
 
 
 def block_gram(design: Array, factors: Array) -> Array:

@@ -90,8 +90,7 @@ class BNRMatching(MedianMatching):
 
         def represent(code: int, count: int) -> list[Array]:
             matrices = projections(features[t == code], y[t == code], gap, count, self.balance)
-            joined = np.hstack(matrices)
-            return np.hsplit(self._mapped(sample, lambda table: kernel(table) @ joined), len(matrices))
+            return np.hsplit(self._projected(sample, np.hstack(matrices), kernel), len(matrices))
 
         def spaces() -> Iterator[dict[int, Array]]:
             for count in self.n_classes:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from elsewise.core.arrays import Array
-from elsewise.core.cells import fold
-from elsewise.core.errors import SettingError, require_between, suggestion
+from elsewise.core.errors import SettingError, require_between
 from elsewise.core.ordering import row_ranks
 from elsewise.core.sample import Sample
 
@@ -25,9 +24,9 @@ def check_constraints(caliper: Any, exact: Any) -> None:
 
 def limits(sample: Sample, caliper: Any, exact: Any, score: Callable[[], Array]) -> tuple[Array, Array]:
     """A column for each limit, and the most by which a pair may differ in it."""
-    columns, widths = [], []
+    encoder, columns, widths = sample.schema.encoder, [], []
     if names := [exact] if isinstance(exact, str) else exact:
-        keys = [sample.x[:, _position(sample, "exact", name)] for name in names]
+        keys = [sample.x[:, encoder.find(name)] for name in names]
         columns.append(row_ranks(keys, np.zeros(len(sample), int)))
         widths.append(0.0)
     for name, width in (caliper if isinstance(caliper, Mapping) else {None: caliper}).items():
@@ -37,7 +36,7 @@ def limits(sample: Sample, caliper: Any, exact: Any, score: Callable[[], Array])
             values = score()
             width = width * values.std(ddof=1)
         else:
-            column = sample.schema.encoder.columns[position := _position(sample, "caliper", name)]
+            column = encoder.columns[position := encoder.find(name)]
             if column.levels:
                 raise SettingError(f"{column.name!r} is a category, so a caliper means nothing. Put it in exact.")
             values, width = (sample.x[:, position] - column.mean) / column.sd, width / column.sd
@@ -45,14 +44,3 @@ def limits(sample: Sample, caliper: Any, exact: Any, score: Callable[[], Array])
         columns.append(np.nan_to_num(values, nan=np.nanmax(values) + 2 * width + 1))
         widths.append(width * SLACK)
     return np.column_stack([np.empty((len(sample), 0)), *columns]), np.array(widths, float)
-
-
-def _position(sample: Sample, setting: str, name: Any) -> int:
-    names = sample.schema.encoder.names
-    for key in (str, fold):
-        if key(name) in (keys := [key(each) for each in names]):
-            return keys.index(key(name))
-    raise SettingError(
-        f"{setting} names {name!r}, which is not among the covariates, or was set aside as constant or repeated. "
-        + suggestion(name, names)
-    )

@@ -84,7 +84,7 @@ class HSICMatching(SubspaceMatching[HSICFit]):
     def _fit(self, sample: Sample) -> HSICFit:
         self._refuse_separation(sample)
         projections = {code: self._learn(sample, code) for code in DONOR_ARMS[self.estimand]}
-        spaces = {code: self._mapped(sample, matrix.__rmatmul__) for code, matrix in projections.items()}
+        spaces = {code: self._projected(sample, matrix) for code, matrix in projections.items()}
         names = term_table(sample, self.terms)[1] if self.terms else sample.schema.encoder.term_names()
         return HSICFit(term_names=names, projections=projections, **self._fields(self._match(sample, spaces)))
 
@@ -114,7 +114,7 @@ class HSICMatching(SubspaceMatching[HSICFit]):
 
         def objective(flat: Array) -> tuple[float, Array]:
             value, gradient = hsic(x, outcome, frequencies[1 : 1 + start.shape[1]], flat.reshape(start.shape))
-            return self.penalty * flat @ flat - value, 2 * self.penalty * flat - gradient.ravel()
+            return float(self.penalty * flat @ flat - value), 2 * self.penalty * flat - gradient.ravel()
 
         found = minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", tol=1e-5, options={"maxiter": 60})
         return found.x.reshape(start.shape)

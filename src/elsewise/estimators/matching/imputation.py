@@ -1,5 +1,6 @@
 """From matches to an effect: imputation, bias correction, and the Abadie-Imbens variance."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,12 +14,15 @@ from elsewise.core.storage import per_row, require_rows
 from elsewise.engines.learners.terms import term_blocks
 from elsewise.engines.neighbors.matcher import Links, Matcher
 from elsewise.engines.scores.design import Means, Score, population, with_variance
+from elsewise.engines.scores.sandwich import LARGEST_HAT
 from elsewise.engines.scores.solver import Solution, weighted_mean
 
 # The arms whose outcomes each population lacks.
 DONOR_ARMS = {"att": (0,), "atc": (1,), "ate": (0, 1)}
 NEIGHBOURS_FOR_NOISE = 2
 FEWEST_MATCHED = 5
+# The allowance for a fitted score is a noisy subtraction, and may take no more of the variance than this leaves.
+LEAST_VARIANCE_KEPT = 0.1
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -82,53 +86,64 @@ class Imputation:
         t, count = self.sample.t, self.matched.sum()
         predictions = [self._predict(code, np.ones(len(t), bool)) for code in (0, 1)]
         means, from_models = self._means(predictions)
-        sign, differences, noise, reuse = 2 * t - 1, np.zeros(len(t)), np.zeros(len(t)), np.zeros(len(t))
+        sign, (differences, noise, reuse) = 2 * t - 1, np.zeros((3, len(t)))
         for code, links in self.links.items():
-            residuals, units = self.y - predictions[code][0], links.units.rows
+            predicted, _, stretch = predictions[code]
+            residuals, units = stretch * (self.y - predicted), links.units.rows
             differences[units] = sign[units] * (residuals[units] - links.mean(residuals))
             reuse += self.usage * (t == code) * (self.usage + 2 * self.matched) - links.usage(len(t), 2)
             rows = np.flatnonzero((t == code) & ((self.weights > 0) if score else (reuse > 1e-9)))
             if len(rows):
                 noise[rows] = _local_noise(matchers[code].nearest(rows, 1 + NEIGHBOURS_FOR_NOISE), residuals)
-        spread = self.matched * (differences - (means[0].value - means[1].value)) / count
+        spread = self.matched * (differences - differences[self.matched].mean()) / count
         variance = spread @ spread + reuse @ noise**2 / count**2
-        variance += np.sum((means[0] - means[1]).influence ** 2 - ((means[0] - means[1]).influence - from_models) ** 2)
+        variance += from_models @ (2 * (means[0] - means[1]).influence - from_models)
         if score is not None:
             # Fitting the score balances the covariates better than the true score would (Abadie and Imbens 2016).
             allowance = score.allowance(sign * self.weights * noise / count, 1, self.estimand)
             change = allowance @ (allowance + 2 * (spread + sign * self.usage * noise / count))
-            variance = max(variance + change, variance / 10)
+            variance = max(variance + change, LEAST_VARIANCE_KEPT * variance)
         return with_variance(means, max(variance, 0.0))
 
     def _means(self, predictions: list[Array]) -> tuple[Means, Array]:
         """The means, and the part of their difference's influence that comes from fitting the regressions."""
         means, shares = [], []
-        for code, (predicted, leverage) in enumerate(predictions):
-            own = self.sample.t == code
-            mean = weighted_mean(predicted, self.matched * 1.0) + weighted_mean(self.y - predicted, self.weights * own)
-            shares.append(self.usage * own * leverage * (self.y - predicted))
-            means.append(Solution(mean.value + self.sample.y.mean(), mean.influence + shares[-1]))
+        for code, (predicted, leverage, stretch) in enumerate(predictions):
+            own, residuals = self.sample.t == code, self.y - predicted
+            level, rest = weighted_mean(predicted, self.matched * 1.0), weighted_mean(residuals, self.weights * own)
+            shares.append(self.usage * own * leverage * stretch * residuals)
+            influence = level.influence + stretch * rest.influence + shares[-1]
+            means.append(Solution(level.value + rest.value + self.sample.y.mean(), influence))
         return (means[1], means[0]), shares[1] - shares[0]
 
-    def _regression(self, code: int) -> Array:
-        """Two rows of coefficients: of the outcome, and of each match's pull on the correction."""
+    def _regression(self, code: int) -> tuple[Array, Array]:
+        """The inverse Gram matrix, and two columns of coefficients: of the outcome, and of a match's leverage."""
         own = self.sample.t == code
         used, excess = self.usage * own, (self.matched * ~own - self.usage * own) / self.matched.sum()
         gram, sums = np.zeros(()), np.zeros(())
-        for rows, table in term_blocks(self.sample, self.terms, np.flatnonzero(excess)):
-            design = np.column_stack([np.ones(len(rows)), table])
+        for rows, design in self._designs(excess != 0):
             scaled = design[own[rows]] * np.sqrt(used[rows][own[rows], None])
             gram, sums = gram + scaled.T @ scaled, sums + np.array([used[rows] * self.y[rows], excess[rows]]) @ design
         # This ridge is negligible until the terms are nearly as many as the matches.
-        ridge = (len(gram) / np.count_nonzero(used)) ** 3 * used.sum() + 1e-9 * used.sum()
-        return np.linalg.solve(gram + ridge * np.diag(np.arange(len(gram)) > 0), sums.T).T
+        ridge = ((len(gram) / np.count_nonzero(used)) ** 3 + 1e-9) * used.sum()
+        inverse = np.linalg.inv(gram + ridge * np.diag(np.arange(len(gram)) > 0))
+        return inverse, inverse @ sums.T
 
     def _predict(self, code: int, wanted: Array) -> Array:
-        found = np.zeros((2, len(wanted)))
-        if (model := self.models.get(code)) is not None:
-            for rows, table in term_blocks(self.sample, self.terms, np.flatnonzero(wanted)):
-                found[:, rows] = model[:, :1] + model[:, 1:] @ table.T
+        """Three rows: the prediction, the leverage, and the factor that undoes a match's pull on its own residual."""
+        found, used = np.repeat([[0.0], [0.0], [1.0]], len(wanted), axis=1), self.usage * (self.sample.t == code)
+        if code in self.models:
+            inverse, coefficients = self.models[code]
+            for rows, design in self._designs(wanted):
+                found[:2, rows] = (design @ coefficients).T
+                matches, design = rows[used[rows] > 0], design[used[rows] > 0]
+                hat = used[matches] * np.einsum("ij,ij->i", design @ inverse, design)
+                found[2, matches] = (1 - hat.clip(max=LARGEST_HAT)) ** -0.5
         return found
+
+    def _designs(self, wanted: Array) -> Iterator[tuple[Array, Array]]:
+        for rows, table in term_blocks(self.sample, self.terms, np.flatnonzero(wanted)):
+            yield rows, np.column_stack([np.ones(len(rows)), table])
 
 
 def _local_noise(links: Links, values: Array) -> Array:

@@ -9,6 +9,8 @@ from elsewise.core.errors import require_between, require_choice
 from elsewise.core.fit import WeightedFit
 from elsewise.core.sample import Sample
 from elsewise.engines.scores.design import ScoreEstimator, exclusion_note, population
+from elsewise.engines.scores.overlap import inverse_weights
+from elsewise.engines.scores.sandwich import LARGEST_HAT
 from elsewise.engines.scores.solver import Solution, weighted_mean
 from elsewise.estimators.matching.imputation import DONOR_ARMS, require_matched
 
@@ -77,31 +79,35 @@ class KernelMatching(ScoreEstimator[WeightedFit]):
         smoothers, left_out = {}, np.zeros(len(sample), bool)
         for code in DONOR_ARMS[self.estimand]:
             own = sample.t == code
-            usual = score.chances[:, 1].std() / own.sum() ** (1 / 3) * (1 if self.kernel == "gaussian" else 2.2)
-            mass = np.bincount(site, sample.w * own)
-            smoothers[code] = self._smoother(landmarks, mass, self.bandwidth or max(usual, 1e-9))
-            left_out |= ~own & ~smoothers[code].any(axis=1)[site]
+            mass, usual = np.bincount(site, sample.w * own), max(score.chances[:, 1].std() / own.sum() ** (1 / 3), 1e-9)
+            # Under a narrow kernel a row predicts itself, so the noise is always measured at the usual width.
+            pilot = self._smoother(landmarks, mass, "gaussian", usual)
+            bandwidth = self.bandwidth or usual * (1 if self.kernel == "gaussian" else 2.2)
+            smoothers[code] = self._smoother(landmarks, mass, self.kernel, bandwidth), pilot
+            left_out |= ~own & (np.count_nonzero(smoothers[code][0], axis=1) == 0)[site]
         require_matched((members & ~left_out).sum(), members.sum())
         target = sample.w * (members & ~left_out)
+        inverse = sample.w * inverse_weights(sample, score.chances, 1, self.estimand)[0]
         weights, means = target.copy(), [weighted_mean(sample.y, target)] * 2
-        for code, smoother in smoothers.items():
-            own = sample.t == code
-            fitted = (smoother @ np.bincount(site, sample.w * own * sample.y))[site]
-            lent = sample.w * own * (np.bincount(site, target * ~own) @ smoother)[site]
-            residual = score.allow(weighted_mean(sample.y - fitted, lent + target * own), 1, self.estimand)
-            value = np.average(np.where(own, sample.y, fitted), weights=target)
-            means[code] = Solution(float(value), (weighted_mean(fitted, target) + residual).influence)
-            weights += lent
+        for code, (smoother, pilot) in smoothers.items():
+            own = sample.w * (sample.t == code)
+            weights += own * (np.bincount(site, target * (own == 0)) @ smoother)[site]
+            fitted = (pilot @ np.bincount(site, own * sample.y))[site]
+            noise = (sample.y - fitted) / (1 - (own * pilot[site, site]).clip(max=LARGEST_HAT))
+            mean = weighted_mean(fitted, target) + weighted_mean(noise, weights * (own > 0))
+            # The smoother's own weights would count an outlier whose score is stuck at 0 or 1.
+            allowance = score.allowance(weighted_mean(noise, inverse * (own > 0)).influence, 1, self.estimand)
+            means[code] = Solution(weighted_mean(sample.y, weights * (own > 0)).value, mean.influence + allowance)
         notes = exclusion_note(sample, self.estimand, left_out, "have no row of the other arm within the bandwidth")
         uncertainty = self._allowing("influence function")
         contrast = self._contrast(sample, 1, weights, (means[1], means[0]), uncertainty, notes, left_out)
         return WeightedFit(origin=self._origin(sample), contrasts={1: contrast}, row_weights=weights[:, None])
 
-    def _smoother(self, landmarks: Array, mass: Array, bandwidth: float) -> Array:
+    def _smoother(self, landmarks: Array, mass: Array, shape: str, bandwidth: float) -> Array:
         """Entry (i, j) is the weight of one donor at landmark j in the outcome imputed at landmark i."""
         gaps = (landmarks - landmarks[:, None]) / bandwidth
         squares = np.where(mass > 0, gaps**2, np.inf)
-        if self.kernel == "gaussian":
+        if shape == "gaussian":
             # Measuring from the nearest donor keeps a narrow kernel from underflowing to no donor at all.
             kernel = np.exp((squares.min(axis=1, keepdims=True) - squares).clip(-1400) / 2) * (mass > 0)
         else:

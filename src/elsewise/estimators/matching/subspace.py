@@ -19,7 +19,7 @@ from elsewise.estimators.matching.imputation import DONOR_ARMS, Imputation, Matc
 
 # An exact search slows several-fold with each further dimension, once there are many rows.
 MOST_DIMENSIONS = 8
-PROJECTIONS_PER_PASS = 3
+PROJECTIONS_PER_PASS = 2
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -41,10 +41,12 @@ class SubspaceMatching(DesignEstimator[FitType]):
         require_count("n_neighbors", self.n_neighbors)
         require_choice("bias_correction", self.bias_correction, [True, False])
 
-    def _mapped(self, sample: Sample, mapping: Callable[[Array], Array]) -> Array:
-        """Every row's terms, through ``mapping``."""
-        blocks = term_blocks(sample, self.terms, np.arange(len(sample)))
-        return np.concatenate([mapping(table).round(12) for _, table in blocks])
+    def _projected(self, sample: Sample, matrix: Array, features: Callable[[Array], Array] = np.asarray) -> Array:
+        """The ``features`` of every row's terms, times ``matrix``."""
+        points = np.empty((len(sample), matrix.shape[1]))
+        for rows, table in term_blocks(sample, self.terms, np.arange(len(sample))):
+            points[rows] = (features(table) @ matrix).round(13)
+        return points
 
     def _match(self, sample: Sample, spaces: dict[int, Array]) -> Imputation:
         """``spaces`` holds every row's point in the space where each arm's donors are sought."""
@@ -76,8 +78,9 @@ class MedianMatching(SubspaceMatching[MedianMatchedFit]):
         count, spaces = self._spaces(sample)
         for each in progress(spaces, "Matching in subspaces", count):
             imputed = self._match(sample, each)
-            values.append(np.subtract(*(mean.value for mean in imputed.means())))
-            links.append(imputed.links)
+            treated, control = imputed.means()
+            values.append(treated.value - control.value)
+            links.append({code: found.without_idle_donors() for code, found in imputed.links.items()})
         median = links[np.argsort(values, kind="stable")[(count - 1) // 2]]
         imputed = Imputation(sample, self.estimand, median, self.bias_correction, self.terms)
         return MedianMatchedFit(runs=np.array(values), **self._fields(imputed))
@@ -135,8 +138,7 @@ class RNNM(MedianMatching):
         matrices = np.random.default_rng(self.random_state).normal(0, k**-0.5, (self.n_projections, width, k))
 
         def project(batch: Array) -> Iterator[dict[int, Array]]:
-            matrix = np.hstack(list(batch))
-            for points in np.hsplit(self._mapped(sample, lambda table: table @ matrix), len(batch)):
+            for points in np.hsplit(self._projected(sample, np.hstack(list(batch))), len(batch)):
                 yield {0: points, 1: points}
 
         batches = np.array_split(matrices, -(-len(matrices) // PROJECTIONS_PER_PASS))

@@ -19,6 +19,7 @@ from elsewise.engines.scores.solver import Solution, weighted_mean
 UNCERTAINTY = "sandwich, allowing for the weights' fit"
 # Beyond this, a weight is as good as 0 or infinite.
 LARGEST_INDEX = 200.0
+LARGEST_WEIGHT = 1e5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,11 +66,14 @@ class EntropyBalancing(DesignEstimator[WeightedFit]):
 
         def tilt(code: int, members: Array) -> tuple[Array, Solution]:
             own = sample.t == code
+            if (own == members).all():
+                return sample.w * own, weighted_mean(sample.y, sample.w * own)
             model = fit_index(design, _tilting_loss(own, 0, members), sample.w)
             _require_balance(model, table, names, self.estimand)
             weights = sample.w * own * np.exp(model.index[:, 0].clip(max=LARGEST_INDEX))
             mean = weighted_mean(sample.y, weights)
-            return weights, Solution(mean.value, mean.influence + model.influence(mean.influence[:, None]))
+            influence = mean.influence + model.influence(mean.influence[:, None])
+            return weights, Solution(mean.value, model.unshrunk(influence))
 
         for arm in range(1, sample.n_arms):
             members = population(sample, arm, self.estimand)
@@ -134,6 +138,8 @@ class CBPS(DesignEstimator[WeightedFit]):
         treated, control = (
             score.allow(weighted_mean(sample.y, weights * (sample.t == code)), 1, self.estimand) for code in (1, 0)
         )
+        if self.method == "exact":
+            treated, control = (Solution(mean.value, model.unshrunk(mean.influence)) for mean in (treated, control))
         contrast = self._contrast(sample, 1, weights, (treated, control), UNCERTAINTY, notes)
         return WeightedFit(origin=self._origin(sample), contrasts={1: contrast}, row_weights=weights[:, None])
 
@@ -154,6 +160,11 @@ class CBPS(DesignEstimator[WeightedFit]):
         first = start.model.coefficients[:, 0]
         # Averaging over the arms that a row could have had is steadier than using the one that it had.
         possible = np.array([moments(np.full(len(w), code), first)[0] for code in (0, 1)])
+        if np.abs(possible).max() > LARGEST_WEIGHT:
+            raise FitError(
+                "Some rows have no chance of the other arm, as when a level occurs in one arm only, so the "
+                "over-identified score has no solution. Merge rare levels, or use IPW."
+            )
         root = whitening(block_gram(design, np.einsum("i,ia,aik,ail->ikl", w**2, start.chances, possible, possible))).T
         found = least_squares(
             lambda b: root @ (w * moments(sample.t, b)[0].T @ design).ravel(),

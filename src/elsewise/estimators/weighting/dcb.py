@@ -96,7 +96,7 @@ class DCB(DesignEstimator[DCBFit]):
         # Too little weight on w's terms favours rows with small residuals, and too much bends b to close the gap.
         price, spread = self.balance * np.sqrt(n), noise * np.sqrt(n)
         for _ in range(MOST_ROUNDS):
-            shares = _best_shares(x @ slopes, target @ slopes, (y - x @ slopes) ** 2 / n, price, spread)
+            shares = _best_shares(x @ slopes, float(target @ slopes), (y - x @ slopes) ** 2 / n, price, spread)
             gap, mass = target - shares @ x, (1 + shares) / n
             gram = x.T @ (x * mass[:, None]) + price * np.outer(gap, gap) + noise / n * np.eye(width)
             before, slopes = slopes, _elastic_net(gram, (mass * y) @ x, slopes, np.sqrt(noise) / n)

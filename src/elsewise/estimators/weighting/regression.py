@@ -116,10 +116,7 @@ def _standardise(sample: Sample, model: IndexFit, design: Array, members: Array)
     else:
         predicted, slope, scale = sample.y.mean() + sample.y.std() * index, 1.0, sample.y.std()
     mean, gradient = weighted_mean(predicted, members), (members * slope / members.sum())[:, None]
-    # Residuals understate the noise by the share of the rows that the coefficients use up.
-    rows = np.count_nonzero(model.w)
-    inflation = np.sqrt(rows / max(rows - design.shape[1], 1))
-    influence = mean.influence + scale * inflation * model.influence(gradient, design)
+    influence = mean.influence + scale * model.unshrunk(model.influence(gradient, design))
     return Solution(mean.value, influence), model.leverage(gradient, design)[:, 0]
 
 
