@@ -13,7 +13,7 @@ from elsewise.core.sample import Sample
 from elsewise.core.storage import per_row, require_rows
 from elsewise.engines.learners.terms import term_blocks
 from elsewise.engines.neighbors.matcher import Links, Matcher
-from elsewise.engines.scores.design import Means, Score, population, with_variance
+from elsewise.engines.scores.design import Means, Score, exclusion_note, population, with_variance
 from elsewise.engines.scores.sandwich import LARGEST_HAT
 from elsewise.engines.scores.solver import Solution, weighted_mean
 
@@ -73,6 +73,12 @@ class Imputation:
         self.weights = self.matched + self.usage
         self.y = sample.y - sample.y.mean()
         self.models = {code: self._regression(code) for code in links if correct}
+
+    def notes(self) -> tuple[str, ...]:
+        """Who was left out, and who remains."""
+        spare = np.sum((self.weights == 0) & ~self.left_out)
+        unneeded = (f"{spare:,} rows of the other arm were not needed as matches.",) * bool(spare)
+        return exclusion_note(self.sample, self.estimand, self.left_out, "found no match") + unneeded
 
     def means(self) -> Means:
         """The two means, with influence values that take the regression's residuals for the noise."""

@@ -17,7 +17,7 @@ from elsewise.engines.learners.crossfit import check_learner
 from elsewise.engines.learners.nuisances import Nuisances
 from elsewise.engines.learners.terms import basis, term_table, whitening
 from elsewise.engines.neighbors.matcher import Links, Matcher
-from elsewise.engines.scores.design import Score, ScoreEstimator, exclusion_note
+from elsewise.engines.scores.design import Score, ScoreEstimator
 from elsewise.engines.scores.sandwich import fit_index, squared_loss
 from elsewise.estimators.matching.constraints import check_constraints, limits
 from elsewise.estimators.matching.imputation import DONOR_ARMS, Imputation, MatchedFit
@@ -75,7 +75,7 @@ class DistanceMatching(ScoreEstimator[MatchedFit]):
             means, uncertainty = imputed.abadie_imbens(matchers, score()), self._allowing("Abadie-Imbens")
         else:
             means, uncertainty = imputed.abadie_imbens(matchers, None), "Abadie-Imbens"
-        notes = exclusion_note(sample, self.estimand, imputed.left_out, "found no match")
+        notes = imputed.notes()
         if short := sum(np.sum((each.sizes > 0) & (each.sizes < self.n_neighbors)) for each in links.values()):
             notes += (f"{short:,} rows found fewer than {self.n_neighbors} matches.",)
         contrast = self._contrast(sample, 1, imputed.weights, means, uncertainty, notes, imputed.left_out)

@@ -59,7 +59,7 @@ class SubspaceMatching(DesignEstimator[FitType]):
 
     def _fields(self, imputed: Imputation) -> dict[str, Any]:
         sample, weights = imputed.sample, imputed.weights
-        contrasts = {1: self._contrast(sample, 1, weights, imputed.means(), "", (), imputed.left_out)}
+        contrasts = {1: self._contrast(sample, 1, weights, imputed.means(), "", imputed.notes(), imputed.left_out)}
         origin = self._origin(sample)
         return {"origin": origin, "contrasts": contrasts, "row_weights": weights[:, None], "links": imputed.links}
 

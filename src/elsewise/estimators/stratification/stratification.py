@@ -42,7 +42,7 @@ class Stratification(ScoreEstimator[StratifiedFit]):
         Quantiles of the score; rows that agree on every covariate; or rows that agree once each number is binned.
     n_strata : int, optional
         The number of quantiles. Default: twice the cube root of the rows, or as many fewer (down to 5) as gives each
-        stratum both arms. The traditional 5 leave about a tenth of the bias.
+        stratum both arms and 5 of the population. The traditional 5 strata leave part of the bias.
     bins : int, optional
         The number of bins of equal width for each number. Default: Sturges' rule.
     estimand : {"ate", "att", "atc"}, default "ate"
@@ -123,15 +123,15 @@ class Stratification(ScoreEstimator[StratifiedFit]):
 
     def _quantiles(self, sample: Sample, score: Score, members: Array) -> Array:
         values = score.logit.round(9)
-        ranked = np.sort(values[members])
-        distinct = np.unique(ranked)
-        count = self.n_strata or max(round(2 * len(sample) ** (1 / 3)), FEWEST_QUANTILES)
+        ranked, distinct = np.sort(values[members]), np.unique(values)
+        count = self.n_strata or max(min(round(2 * len(sample) ** (1 / 3)), len(ranked) // 5), FEWEST_QUANTILES)
+        if len(distinct) <= count:
+            return np.searchsorted(distinct, values)
         while True:
-            tops = distinct if len(distinct) <= count else ranked[np.arange(1, count + 1) * len(ranked) // count - 1]
+            tops = ranked[(np.arange(1, count + 1) * len(ranked) - 1) // count]
             # Rows beyond the population's range of scores resemble none of it, and get a stratum without members.
             strata = np.searchsorted(tops, values) + (values >= ranked[0])
-            settled = self.n_strata or count <= FEWEST_QUANTILES or len(distinct) <= count
-            if settled or _has_both_arms(strata, sample.t)[members].all():
+            if self.n_strata or count <= FEWEST_QUANTILES or _has_both_arms(strata, sample.t)[members].all():
                 return strata
             count = count * 9 // 10
 

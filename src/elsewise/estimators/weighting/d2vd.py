@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtri
 
 from elsewise.core.arrays import Array
 from elsewise.core.errors import require_between
@@ -41,7 +41,7 @@ class D2VD(DesignEstimator[D2VDFit]):
     Parameters
     ----------
     sparsity : float, default 1
-        Scales the L1 penalties, which by default just keep pure noise out.
+        Scales the L1 penalties, which by default let about one column of pure noise into each part.
     terms : str, optional
         As for `IPW`.
 
@@ -121,4 +121,6 @@ class D2VD(DesignEstimator[D2VDFit]):
         miss -= w @ miss
         scores = 2 * miss * inverse, LIKELIHOOD_WEIGHT * (t - share), 2 * miss
         penalties = np.concatenate([noise_level(design, score, w) * penalised for score in scores])
-        return minimise_l1(smooth, start.ravel(), self.sparsity * penalties).reshape(3, -1)
+        # Missing a confounder costs more than keeping noise, so about one column of noise is let through.
+        threshold = -ndtri(0.5 / design.shape[1])
+        return minimise_l1(smooth, start.ravel(), self.sparsity * threshold * penalties).reshape(3, -1)

@@ -32,10 +32,8 @@ def standardised(values: Array, w: Array) -> Array:
 
 
 def noise_level(table: Array, residuals: Array, w: Array) -> Array:
-    """For each column, a weighted mean product with the residuals that none should reach by chance."""
-    rows, columns = table.shape
-    chance = 0.1 / np.log(rows) / (2 * max(columns, 1))
-    return -ndtri(chance) * np.sqrt((w * residuals) ** 2 @ table**2) / w.sum()
+    """For each column, the standard error of its weighted mean product with the residuals."""
+    return np.sqrt((w * residuals) ** 2 @ table**2) / w.sum()
 
 
 def least_squares(table: Array, y: Array, w: Array) -> Array:
@@ -47,7 +45,7 @@ def lasso(table: Array, y: Array, w: Array) -> Array:
     gram, pull = table.T @ (table * w[:, None]) / w.sum(), (w * y) @ table / w.sum()
     slopes = np.zeros(len(pull))
     for _ in range(3 if len(pull) else 0):
-        penalties = 1.1 * noise_level(table, y - table @ slopes, w)
+        penalties = -1.1 * ndtri(0.05 / np.log(len(y)) / len(pull)) * noise_level(table, y - table @ slopes, w)
         slopes = minimise_l1(lambda b: (b @ gram @ b / 2 - pull @ b, gram @ b - pull), slopes, penalties)
         slopes[slopes != 0] = least_squares(table[:, slopes != 0], y, w)
     return slopes
