@@ -1,0 +1,173 @@
+"""From an `ArmNetwork` to an estimator: scaling, the ensemble, out-of-fold effects, saving and plots."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from elsewise.core import plots
+from elsewise.core.arrays import Array
+from elsewise.core.catalogue import find_class
+from elsewise.core.encoding import Encoder
+from elsewise.core.errors import FitError
+from elsewise.core.estimator import FitType
+from elsewise.core.fit import BalancedFit, OutcomeFit
+from elsewise.core.results import RowEffects
+from elsewise.core.sample import Sample
+from elsewise.core.storage import Stored
+from elsewise.engines.learners.folds import assign_folds, thin
+from elsewise.engines.learners.modifiers import ModifierEffects, average_over_others
+from elsewise.engines.learners.nuisances import CrossFittedEstimator, Nuisances
+from elsewise.engines.nn.arms import ArmNetwork, Shape
+from elsewise.engines.nn.feeds import Feed, Sampler, stratified, stratum_weights
+from elsewise.engines.nn.settings import NeuralSettings, training_plot
+from elsewise.engines.nn.trainer import apply, weights_of, with_weights
+from elsewise.engines.scores.doubly_robust import effect_fit_fields
+from elsewise.engines.scores.overlap import support
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Inputs are held within this many standard deviations, so that one wild value cannot throw a network.
+INPUT_RANGE = 6.0
+
+
+def inputs(encoder: Encoder, x: Array) -> Array:
+    blocks = (encoder.design(x[start : start + 16_384]).astype(np.float32) for start in range(0, len(x), 16_384))
+    return np.concatenate([block.clip(-INPUT_RANGE, INPUT_RANGE) for block in blocks])
+
+
+@dataclass(frozen=True)
+class OutcomeScale(Stored):
+    """Each arm's centre and spread. Networks see outcomes standardised by them, and binary ones as they are."""
+
+    centres: Array
+    spreads: Array
+    binary: bool
+
+    @classmethod
+    def of(cls, sample: Sample, per_arm: bool) -> "OutcomeScale":
+        arms = [sample.y[sample.t == code] if per_arm else sample.y for code in range(sample.n_arms)]
+        centres, spreads = np.array([[y.mean(), max(y.std(), 0.01 * sample.y.std())] for y in arms]).T
+        return cls(
+            centres * (not sample.schema.binary),
+            np.ones(len(arms)) if sample.schema.binary else spreads,
+            sample.schema.binary,
+        )
+
+    def restore(self, outputs: Array) -> Array:
+        if not np.isfinite(outputs).all():
+            raise FitError("The network's predictions are not finite. Lower learning_rate.")
+        return expit(outputs) if self.binary else self.centres + self.spreads * outputs
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class NeuralFit(OutcomeFit, BalancedFit):
+    """An ensemble of networks. ``curves`` has each one's losses by step."""
+
+    shape: Shape
+    parameters: tuple[dict[str, Array], ...]
+    scale: OutcomeScale
+    curves: pd.DataFrame
+    by_modifiers: ModifierEffects | None
+
+    @cached_property
+    def networks(self) -> list[Any]:
+        skeleton = find_class(self.origin.method)(**self.origin.settings).network(self.shape, np.random.default_rng(0))
+        return [with_weights(skeleton, weights) for weights in self.parameters]
+
+    def representation(self, rows: Any, *, unseen: str = "error") -> pd.DataFrame:
+        """What the first network makes of each row. Each network of the ensemble has a space of its own."""
+        new = self.schema.encoder.encode(rows, unseen)
+        return pd.DataFrame(self._represent(new.x), new.index).add_prefix("r")
+
+    def plot_representation(self) -> "Figure":
+        """The training rows by arm, in the representation's two main directions."""
+        sample = self.training_sample("plot_representation")
+        rows = thin(np.arange(len(sample)), 2000)
+        points = self._represent(sample.x[rows])
+        points = np.pad(points - points.mean(axis=0), ((0, 0), (0, 1)))
+        points = points @ np.linalg.svd(points, full_matrices=False)[2][:2].T
+        figure, axes = plots.new_axes(4.2)
+        arms = self.schema.treatment.arms
+        dots = [axes.scatter(*points[sample.t[rows] == code].T, s=8, alpha=0.5) for code in range(len(arms))]
+        axes.set(xlabel="First principal component", ylabel="Second")
+        figure.legend(dots, [f"Arm {plots.plain(arm, 20)}" for arm in arms], loc="outside right upper", frameon=False)
+        return figure
+
+    def plot_training(self) -> "Figure":
+        return training_plot(self.curves)
+
+    def outcomes_encoded(self, x: Array) -> Array:
+        design = inputs(self.schema.encoder, x)
+        return sum(self.scale.restore(apply(network, "outcomes", design)) for network in self.networks) / len(
+            self.networks
+        )
+
+    def predict_encoded(self, x: Array) -> RowEffects:
+        if self.by_modifiers:
+            return RowEffects(self.by_modifiers.predict(x, self.schema))
+        outcomes = self.outcomes_encoded(x)
+        return RowEffects(outcomes[:, 1:] - outcomes[:, :1])
+
+    def _represent(self, x: Array) -> Array:
+        return apply(self.networks[0], "represent", inputs(self.schema.encoder, x))
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeuralEstimator(NeuralSettings, CrossFittedEstimator[FitType]):
+    """A method supplies `network`, and the `_strengths` of its losses."""
+
+    estimand: str = "ate"
+    # One arm's outcomes may spread far more than another's. A network that compares arms' outputs must turn this off.
+    scales_each_arm: ClassVar[bool] = True
+
+    @abstractmethod
+    def network(self, shape: Shape, rng: np.random.Generator) -> ArmNetwork: ...
+
+    def _fit(self, sample: Sample) -> Any:
+        return NeuralFit(**self._fields(sample))
+
+    def _sampler(self, rows: Array, columns: dict[str, Array], batch_size: int) -> Sampler:
+        return stratified(rows, columns["arm"][rows], batch_size)
+
+    def _columns(self, nuisances: Nuisances, scale: OutcomeScale) -> dict[str, Array]:
+        """What a batch holds of each row."""
+        sample = nuisances.sample
+        numbers = {
+            "y": (sample.y - scale.centres[sample.t]) / scale.spreads[sample.t],
+            "w": sample.w * stratum_weights(sample.t, self._batch_size(len(sample))),
+            "arm_weight": (sample.w.sum() / sample.n_arms / np.bincount(sample.t, sample.w))[sample.t],
+            "propensity": nuisances.propensity().values,
+        }
+        floats = {name: values.astype(np.float32) for name, values in numbers.items()}
+        return floats | {"x": inputs(sample.schema.encoder, sample.x), "arm": sample.t.astype(np.int32)}
+
+    def _fields(self, sample: Sample) -> dict[str, Any]:
+        nuisances, scale = self.nuisances(sample), OutcomeScale.of(sample, self.scales_each_arm)
+        support(nuisances)  # Separated arms should fail before the costly part.
+        columns, folds = self._columns(nuisances, scale), assign_folds(sample, self.n_networks, self.random_state)
+        shape = Shape(columns["x"].shape[1], sample.n_arms, len(sample), self.width, self.depth)
+
+        def prepare(rows: Array, held: Array, rng: np.random.Generator) -> tuple[ArmNetwork, Feed]:
+            sampler = self._sampler(rows, columns, self._batch_size(len(sample)))
+            return self.network(shape, rng), Feed.of_rows(columns, sampler, held, {"binary": np.bool_(scale.binary)})
+
+        networks, curves = self._train_ensemble(folds, prepare, self.random_state)
+        outcomes = np.empty((len(sample), sample.n_arms))
+        for fold, network in enumerate(networks):
+            outcomes[folds == fold] = scale.restore(apply(network, "outcomes", columns["x"][folds == fold]))
+        by_modifiers, effects = average_over_others(nuisances, outcomes[:, 1:] - outcomes[:, :1])
+        return {
+            "origin": self._origin(sample),
+            "shape": shape,
+            "parameters": tuple(map(weights_of, networks)),
+            "scale": scale,
+            "curves": curves,
+            "by_modifiers": by_modifiers,
+            **effect_fit_fields(nuisances, RowEffects(effects), self.estimand, outcomes),
+        }

@@ -1,0 +1,72 @@
+"""Losses and distances between distributions. Arms are told apart by weights, so that shapes never change."""
+
+import jax
+import jax.numpy as jnp
+
+from elsewise.engines.nn.layers import Tensor, unit_length
+
+SINKHORN_ROUNDS = 10
+
+
+def outcome_loss(predicted: Tensor, y: Tensor, binary: Tensor) -> Tensor:
+    """Each row's squared error, or its cross-entropy if ``predicted`` is a logit."""
+    return jnp.where(binary, jax.nn.softplus(predicted) - y * predicted, (predicted - y) ** 2)
+
+
+def weighted_mean(values: Tensor, w: Tensor) -> Tensor:
+    """Over the first axis. It is 0 if the weights are."""
+    return w @ values / jnp.maximum(w.sum(), 1e-8)
+
+
+def own_column(table: Tensor, arm: Tensor) -> Tensor:
+    """Each row's entry for the arm that it got."""
+    return jnp.sum(table * jax.nn.one_hot(arm, table.shape[1]), axis=1)
+
+
+def cross_entropy(logits: Tensor, arm: Tensor, w: Tensor) -> Tensor:
+    return -weighted_mean(own_column(jax.nn.log_softmax(logits), arm), w)
+
+
+def squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    return jnp.maximum(jnp.sum(a**2, axis=1)[:, None] + jnp.sum(b**2, axis=1) - 2 * a @ b.T, 0)
+
+
+def scale_free(representation: Tensor) -> Tensor:
+    """The batch centred, and scaled to a mean squared length of 1. Otherwise shrinking it would erase any distance."""
+    centred = representation - representation.mean(axis=0)
+    return unit_length(centred.ravel()).reshape(centred.shape) * jnp.sqrt(len(centred))
+
+
+def linear_mmd(rows: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """The squared distance between the means of the rows under two sets of weights."""
+    return jnp.sum((weighted_mean(rows, first) - weighted_mean(rows, second)) ** 2) * _both_present(first, second)
+
+
+def kernel_mmd(rows: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """The unbiased squared MMD, under a Gaussian kernel as wide as the rows' mean squared distance."""
+    distances = squared_distances(rows, rows)
+    kernel = jnp.exp(-distances / jax.lax.stop_gradient(distances.mean() + 1e-8))
+    others = 1 - jnp.eye(len(rows))
+
+    def mean(a: Tensor, b: Tensor) -> Tensor:
+        return a @ (kernel * others) @ b / jnp.maximum(a @ others @ b, 1e-8)
+
+    return (mean(first, first) + mean(second, second) - 2 * mean(first, second)) * _both_present(first, second)
+
+
+def wasserstein(rows: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """The earth mover's distance, by Sinkhorn's scaling. The plan is optimal, so it needs no gradient of its own."""
+    a, b = (w / jnp.maximum(w.sum(), 1e-8) for w in (first, second))
+    costs = jnp.sqrt(squared_distances(rows, rows) + 1e-6)
+    fixed = jax.lax.stop_gradient(costs)
+    kernel = jnp.exp(-10 * fixed / (a @ fixed @ b + 1e-8)) + 1e-6
+    v = jax.lax.fori_loop(0, SINKHORN_ROUNDS, lambda _, v: b / (a / (kernel @ v + 1e-20) @ kernel + 1e-20), b)
+    u = a / (kernel @ v + 1e-20)
+    return u @ (kernel * costs) @ v * _both_present(first, second)
+
+
+DISTANCES = {"mmd": linear_mmd, "kernel_mmd": kernel_mmd, "wasserstein": wasserstein}
+
+
+def _both_present(first: Tensor, second: Tensor) -> Tensor:
+    return (jnp.count_nonzero(first) > 1) & (jnp.count_nonzero(second) > 1)

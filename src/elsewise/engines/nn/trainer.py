@@ -1,0 +1,181 @@
+"""The one training loop: stages of players that take turns, stopped early on held-out rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pandas as pd
+
+from elsewise.core.arrays import Array
+from elsewise.core.errors import FitError
+from elsewise.engines.nn.feeds import Batch, Feed, block_size
+from elsewise.engines.nn.layers import Tensor
+
+STEPS_PER_CHECK = 25
+Losses = dict[str, Tensor]
+_ADAM = optax.chain(optax.clip_by_global_norm(5.0), optax.scale_by_adam())
+
+
+@dataclass(frozen=True)
+class Player:
+    """Moves the network's fields ``trains`` (default: all) to lower the named losses of its method ``losses``.
+
+    That method takes a batch, whose "key" is fresh each step. ``proximal`` names a method that takes the batch and the
+    step size, and returns the network after a step that gradients cannot make, such as setting weights to exactly 0.
+    """
+
+    trains: tuple[str, ...] = ()
+    losses: str = "losses"
+    repeats: int = 1
+    proximal: str | None = None
+    decays: bool = True
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Players that take turns until the network's method ``monitor`` stops falling on held-out rows.
+
+    Without a monitor it runs for ``max_steps``. What is checked and kept is a running average of the weights, which is
+    steadier than any one step; ``averaged=False`` keeps exact zeros instead.
+    """
+
+    players: tuple[Player, ...] = (Player(),)
+    monitor: str | None = "held_out_loss"
+    averaged: bool = True
+    max_steps: int | None = None
+
+
+class Network(eqx.Module):
+    """A method's layers, with its losses as methods and its training plan as ``stages``."""
+
+    stages: ClassVar[tuple[Stage, ...]] = (Stage(),)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """``strengths`` multiply the losses of those names, and others count once. None of these recompiles."""
+
+    learning_rate: float
+    weight_decay: float
+    max_steps: int
+    patience: int
+    strengths: dict[str, float]
+
+
+NetworkType = TypeVar("NetworkType", bound=Network)
+
+
+def train(
+    network: NetworkType, feed: Feed, schedule: Schedule, rng: np.random.Generator
+) -> tuple[NetworkType, pd.DataFrame]:
+    """The network at each stage's best check, and the training curves."""
+    numbers = {"rate": schedule.learning_rate, "decay": schedule.weight_decay, "strengths": schedule.strengths}
+    constants, held_out = jax.device_put((feed.constants, feed.held_out | {"key": np.zeros(2, np.uint32)}))
+    numbers, curves = jax.tree.map(np.float32, numbers), []
+    for number, stage in enumerate(network.stages):
+        zeros = [
+            jax.tree.map(
+                lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(_ADAM.init, _parts(network, player)[0])
+            )
+            for player in stage.players
+        ]
+        state, least, waited = (network, network, zeros), np.inf, 0
+        for step in range(STEPS_PER_CHECK, (stage.max_steps or schedule.max_steps) + STEPS_PER_CHECK, STEPS_PER_CHECK):
+            batches = feed.batches(rng, STEPS_PER_CHECK) | {
+                "key": rng.integers(2**32, size=(STEPS_PER_CHECK, 2), dtype=np.uint32)
+            }
+            state, losses = _advance(stage, state, batches, constants, held_out, numbers)
+            line = {name: float(value) for name, value in jax.device_get(losses).items()}
+            if not np.isfinite(list(line.values())).all():
+                broken = [name for name, value in line.items() if not np.isfinite(value)]
+                raise FitError(
+                    f"Training diverged by step {step}: {', '.join(broken)} is not finite. Lower learning_rate."
+                )
+            curves.append({"stage": number + 1, "step": step, **line})
+            waited += STEPS_PER_CHECK
+            if stage.monitor is None or line["held out"] < least - 1e-4 * abs(line["held out"]):
+                network, least, waited = state[1], line.get("held out", least), 0
+            elif waited >= schedule.patience:
+                break
+    return jax.device_get(network), pd.DataFrame(curves)
+
+
+def apply(network: Network, method: str, *columns: Array) -> Any:
+    """Call a network's method on rows, in blocks of fixed size. It may return an array or a tuple of them."""
+    n_rows, parts = len(columns[0]), []
+    size = block_size(n_rows)
+    for start in range(0, n_rows, size):
+        rows = np.arange(start, start + size).clip(max=n_rows - 1)
+        parts.append(jax.device_get(_call(network, method, *(values[rows] for values in columns))))
+    return jax.tree.map(lambda *blocks: np.concatenate(blocks)[:n_rows].astype(float), *parts)
+
+
+def weights_of(network: Network) -> dict[str, Array]:
+    """The network's arrays by their path, for saving."""
+    return {jax.tree_util.keystr(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(network)}
+
+
+def with_weights(skeleton: NetworkType, weights: dict[str, Array]) -> NetworkType:
+    return jax.tree.map_with_path(lambda path, _: weights[jax.tree_util.keystr(path)], skeleton)
+
+
+@eqx.filter_jit
+def _call(network: Network, method: str, *columns: Tensor) -> Any:
+    return getattr(network, method)(*columns)
+
+
+@eqx.filter_jit
+def _advance(
+    stage: Stage, state: Any, batches: Batch, constants: Batch, held_out: Batch, numbers: dict[str, Any]
+) -> Any:
+    def step(state: Any, batch: Batch) -> tuple[Any, Losses]:
+        network, average, moments = state
+        moments, losses = list(moments), {}
+        for turn, player in enumerate(stage.players):
+            move = _move(player, constants | batch, numbers)
+            (network, moments[turn]), found = jax.lax.scan(move, (network, moments[turn]), jnp.arange(player.repeats))
+            losses |= jax.tree.map(jnp.mean, found)
+        return (
+            network,
+            optax.incremental_update(network, average, 0.04) if stage.averaged else network,
+            moments,
+        ), losses
+
+    state, losses = jax.lax.scan(step, state, batches)
+    checked = {"held out": getattr(state[1], stage.monitor)(constants | held_out)} if stage.monitor else {}
+    return state, jax.tree.map(jnp.mean, losses) | checked
+
+
+def _move(player: Player, batch: Batch, numbers: dict[str, Any]) -> Callable[[Any, Tensor], tuple[Any, Losses]]:
+    def objective(moving: Any, fixed: Any, repeat: Tensor) -> tuple[Tensor, Losses]:
+        losses = getattr(eqx.combine(moving, fixed), player.losses)(
+            batch | {"key": jax.random.fold_in(batch["key"], repeat)}
+        )
+        return sum(numbers["strengths"].get(name, 1) * value for name, value in losses.items()), losses
+
+    def move(state: Any, repeat: Tensor) -> tuple[Any, Losses]:
+        moving, fixed = _parts(state[0], player)
+        gradients, losses = jax.grad(objective, has_aux=True)(moving, fixed, repeat)
+        directions, moments = _ADAM.update(gradients, state[1])
+        decay = numbers["decay"] * player.decays
+        network = eqx.combine(
+            jax.tree.map(lambda old, way: old - numbers["rate"] * (way + decay * old), moving, directions), fixed
+        )
+        return (
+            getattr(network, player.proximal)(batch, numbers["rate"]) if player.proximal else network,
+            moments,
+        ), losses
+
+    return move
+
+
+def _parts(network: Network, player: Player) -> tuple[Any, Any]:
+    """The network split into what the player moves and what it holds fixed."""
+    return eqx.partition(
+        network, jax.tree.map_with_path(lambda path, _: not player.trains or path[0].name in player.trains, network)
+    )

@@ -1,0 +1,1 @@
+"""Neural estimators that learn a representation of the covariates."""
