@@ -22,6 +22,7 @@ def analyze(
     cluster: options.Cluster = None,
     weights: options.Weights = None,
     categorical: options.Categorical = None,
+    text: options.Text = None,
     estimand: Annotated[
         str | None, Option(help="ate, att, atc or ato. Default: the widest that the data support.")
     ] = None,

@@ -24,6 +24,7 @@ def compare(
     cluster: options.Cluster = None,
     weights: options.Weights = None,
     categorical: options.Categorical = None,
+    text: options.Text = None,
     folds: Annotated[int, Option(help="Each method is refitted this many times.")] = 3,
     plot: Annotated[Path | None, Option(help="Draw the average effects to this .png, .svg or .pdf file.")] = None,
     random_state: options.RandomState = 0,

@@ -19,6 +19,7 @@ Modifiers = Annotated[str | None, Option(help="The covariates that effects may v
 Cluster = Annotated[str | None, Option(help="A column whose equal values mark rows that are not independent.")]
 Weights = Annotated[str | None, Option(help="A column of sampling weights.")]
 Categorical = Annotated[str | None, Option(help="Covariates whose numbers are codes for categories.")]
+Text = Annotated[str | None, Option(help="Covariates that hold free text.")]
 RandomState = Annotated[int, Option(help="The seed.")]
 Jobs = Annotated[int | None, Option(help="Threads. Default: all cores.")]
 AsJson = Annotated[bool, Option("--json", help="Print only JSON.")]
@@ -42,6 +43,7 @@ def causal_data(options: dict[str, Any]) -> "CausalData":
         raise SettingError("--covariates is empty. List the columns, or say 'none' if treatment was randomised.")
     roles = {key: options[key] for key in ("treatment", "outcome", "control", "treatment_type", "cluster", "weights")}
     roles |= {
-        key: names(options.get(key)) for key in ("covariates", "modifiers", "categorical", "instruments", "mediators")
+        key: names(options.get(key))
+        for key in ("covariates", "modifiers", "categorical", "text", "instruments", "mediators")
     }
     return CausalData(options["table"], **roles | ({"covariates": "all"} if covariates.lower() == "all" else {}))

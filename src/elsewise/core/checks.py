@@ -38,6 +38,7 @@ def refuse_leaks(sample: Sample) -> None:
         return
     rows = rows[:: -(-len(rows) // ROWS_SEARCHED_FOR_LEAKS)]
     schema, x, t, y = sample.schema, sample.x[rows], sample.t[rows], sample.y[rows]
+    t = t.sum(axis=1) if t.ndim > 1 else t
     y_ranks = _ranks(y)
     for column, values in zip(schema.encoder.columns, x.T, strict=True):
         seen = ~np.isnan(values)
@@ -88,7 +89,7 @@ def require_enough(sample: Sample, fewest_rows: int) -> None:
     }
     for name, rows in (groups or {"The table": seen}).items():
         needs = [(rows.sum(), fewest_rows, f"rows with a value of {schema.outcome!r}")]
-        if sample.clustered:
+        if sample.clustered and fewest_rows:
             needs.append((len(np.unique(sample.cluster[rows])), FEWEST_CLUSTERS, "clusters"))
         if two_valued and fewest_rows >= FEWEST_EVENTS:
             needs += [

@@ -1,6 +1,6 @@
 """The one encoder that turns named columns into numbers, alike when fitting and predicting."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from elsewise.core.cells import fold, label_key, read_labels, read_numbers, requ
 from elsewise.core.errors import DataError, listing, require_choice, suggestion
 from elsewise.core.reading import find_column, read_table
 from elsewise.core.storage import Stored
+from elsewise.core.text import TextModel
 
 MISSING_LEVEL = "(missing)"
 MOST_DESIGN_CELLS = 1_000_000_000
@@ -98,9 +99,10 @@ class Rows:
 
 @dataclass(frozen=True)
 class Encoder(Stored):
-    """Describes the columns of an encoded matrix ``x``, one per covariate."""
+    """Describes the columns of an encoded matrix ``x``, one per covariate or per topic of one of the ``texts``."""
 
     columns: tuple[Column, ...]
+    texts: tuple[TextModel, ...] = ()
 
     @classmethod
     def of_numbers(cls, x: Array) -> "Encoder":
@@ -111,6 +113,12 @@ class Encoder(Stored):
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @property
+    def input_names(self) -> list[str]:
+        """The columns that a table of new rows must have."""
+        sources = {topic: text.name for text in self.texts for topic in text.topic_names}
+        return list(dict.fromkeys(sources.get(name, name) for name in self.names))
+
     def find(self, name: str) -> int:
         """The position of a covariate."""
         positions = {fold(known): j for j, known in enumerate(self.names)} | {
@@ -120,15 +128,21 @@ class Encoder(Stored):
             raise DataError(f"{name!r} is not among the covariates. {suggestion(name, self.names)}")
         return found
 
-    def select(self, positions: Sequence[int]) -> "Encoder":
-        return Encoder(tuple(self.columns[j] for j in positions))
+    def select(self, positions: Iterable[int]) -> "Encoder":
+        columns = tuple(self.columns[j] for j in positions)
+        names = {column.name for column in columns}
+        return Encoder(columns, tuple(text for text in self.texts if names.intersection(text.topic_names)))
 
     def encode(self, table: Any, unseen: str = "error") -> Rows:
         require_choice("unseen", unseen, ["error", "flag"])
-        frame = read_table(table, self.names)
+        frame = read_table(table, self.input_names)
+        topics = {
+            name: cells for text in self.texts for name, cells in text.topics(find_column(frame, text.name)).items()
+        }
         x, novel = np.empty((len(frame), len(self.columns))), np.zeros(len(frame), dtype=bool)
         for j, column in enumerate(self.columns):
-            x[:, j], is_novel = column.encode(find_column(frame, column.name), unseen)
+            cells = topics[column.name] if column.name in topics else find_column(frame, column.name)
+            x[:, j], is_novel = column.encode(cells, unseen)
             novel |= is_novel
         return Rows(x, novel, frame.index)
 

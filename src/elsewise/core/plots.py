@@ -55,7 +55,7 @@ def label_rows(axes: Any, labels: Any) -> Any:
 def interval_plot(measures: Mapping[str, Measure], label: str) -> "Figure":
     figure, axes = new_axes(1.1 + 0.35 * len(measures))
     for height, measure in zip(label_rows(axes, list(measures)), measures.values(), strict=True):
-        if measure.interval:
+        if measure.interval and np.isfinite(measure.interval).all():
             axes.plot(measure.interval, [height, height], color=BLUE)
         axes.plot(measure.value, height, "o", color=BLUE)
     axes.axvline(0, color=GREY, linewidth=0.8)

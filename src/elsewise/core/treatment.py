@@ -1,7 +1,9 @@
 """Read the treatment and the outcome: which level is the control, and which is the event."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from elsewise.core.storage import Stored
 
 MOST_NUMBERS_AS_ARMS = 10
 MOST_ARMS = 100
+JOINT_KINDS = ("factorial", "sequence", "vector")
 _CONTROL_WORD = re.compile(
     r"0|no|none|nothing|off|ctrl|placebo|sham|untreated|unexposed|hold[ _-]?out|comparison|wait[ _-]?list"
     r"|(usual|standard)[ _-](of[ _-])?care|controls?([ _-].*)?|(no|not|non|without)[ _-].+"
@@ -24,11 +27,19 @@ _ABSENT_OF_PAIR = {
 
 @dataclass(frozen=True)
 class Treatment(Stored):
-    """The treatment column. ``arms[code]`` is the label of a code, and code 0 is the control."""
+    """The treatment column. ``arms[code]`` is the label of a code, and code 0 is the control.
+
+    For a "factorial" or "sequence", ``parts`` are its columns, and the arms are the combinations that occur and that
+    of all controls; ``combinations[code]`` has each part's code. A "vector" has dose ``parts`` and no arms. The codes
+    of a "structured" treatment stand for its ``keys``.
+    """
 
     name: str
     kind: str
     arms: tuple[Label, ...] = ()
+    parts: tuple["Treatment", ...] = ()
+    combinations: tuple[tuple[int, ...], ...] = ()
+    keys: tuple[Label, ...] = ()
 
     @property
     def compared(self) -> list[int]:
@@ -50,11 +61,42 @@ class Treatment(Stored):
         )
 
 
+def read_treatments(columns: list[pd.Series], control: Any, kind: str | None) -> tuple[Treatment, Array]:
+    """`read_treatment`, or several columns as one treatment. Their ``control`` is one label, or a dict by column."""
+    if kind is not None:
+        require_choice("treatment_type", kind, ["binary", "arms", "dose", "structured", *JOINT_KINDS])
+    if kind == "structured" and len(columns) == 1:
+        codes, keys = read_labels(columns[0], exact=True)
+        _check_arms(str(columns[0].name), keys[:2], np.bincount(codes[codes >= 0]), kind)
+        return Treatment(str(columns[0].name), kind, keys=tuple(keys)), np.where(codes < 0, np.nan, codes)
+    if kind not in JOINT_KINDS:
+        if len(columns) != 1:
+            raise DataError(
+                f"treatment is {len(columns)} columns. Set treatment_type to one of {listing(JOINT_KINDS)}."
+            )
+        return read_treatment(columns[0], control, kind)
+    controls = [control.get(column.name) if isinstance(control, Mapping) else control for column in columns]
+    read = [
+        read_treatment(*each, "dose" if kind == "vector" else "arms") for each in zip(columns, controls, strict=True)
+    ]
+    parts, codes = tuple(part for part, _ in read), np.column_stack([values for _, values in read])
+    name = ", ".join(part.name for part in parts)
+    if kind == "vector":
+        return Treatment(name, kind, parts=parts), codes
+    known = ~np.isnan(codes).any(axis=1)
+    found, joint = np.unique(np.vstack([np.zeros(len(parts)), codes[known]]).astype(int), axis=0, return_inverse=True)
+    arms = [
+        ", ".join(f"{part.name}={part.arms[code]}" for part, code in zip(parts, line, strict=True)) for line in found
+    ]
+    _check_arms(name, [*arms], np.bincount(joint.ravel()), kind)
+    t = np.full(len(codes), np.nan)
+    t[known] = joint.ravel()[1:]
+    return Treatment(name, kind, tuple(arms), parts, tuple(map(tuple, found.tolist()))), t
+
+
 def read_treatment(column: pd.Series, control: Label | None, kind: str | None) -> tuple[Treatment, Array]:
     """The treatment, and its doses or codes as floats that are NaN where it is missing."""
     name = str(column.name)
-    if kind is not None:
-        require_choice("treatment_type", kind, ["binary", "arms", "dose"])
     doses = require_numbers(column, "a dose") if kind == "dose" else _numbers_or_none(column)
     count = 0 if doses is None else len(np.unique(doses[~np.isnan(doses)]))
     if doses is not None and count > 1 and (kind == "dose" or (kind is None and count > MOST_NUMBERS_AS_ARMS)):

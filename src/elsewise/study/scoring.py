@@ -26,7 +26,7 @@ def score_file(model: Any, path: FilePath, arm: Label | None, unseen: str) -> It
     schema = (model.fit if isinstance(model, Study) else model).schema
     several = arm is None and len(schema.treatment.arms) > 2
     labels = [schema.treatment.arms[code] for code in schema.treatment.compared] if several else [arm]
-    for frame in progress(read_batches(path, schema.encoder.names, BATCH_ROWS), "Scoring"):
+    for frame in progress(read_batches(path, schema.encoder.input_names, BATCH_ROWS), "Scoring"):
         parts = []
         if isinstance(fit, EffectFit):
             parts += [fit.effects(frame, each, unseen=unseen).add_suffix(f"_{each}" * several) for each in labels]
@@ -44,7 +44,7 @@ def require_offer(method: str, offer: str) -> None:
 def with_weights(fit: WeightedFit, path: FilePath) -> pd.DataFrame:
     """The file that was analysed, with each row's weight: 0 for a row that was left out or unmatched."""
     schema, weights = fit.schema, fit.weights
-    frame = read_table(path, [schema.treatment.name, schema.outcome, *schema.encoder.names])
+    frame = read_table(path, [schema.treatment.name, schema.outcome, *schema.encoder.input_names])
     return _beside(frame, weights.to_frame() if weights.ndim == 1 else weights.add_prefix("weight_"), "balancing_")
 
 

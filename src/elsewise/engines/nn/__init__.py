@@ -7,7 +7,7 @@ import pooch
 
 # Compiling takes seconds per network, so keep the results on disk, unless the user has chosen otherwise.
 _cache = pooch.os_cache("elsewise") / "jax"
-if jax.config.jax_compilation_cache_dir is None and os.access(
+if jax.config.values["jax_compilation_cache_dir"] is None and os.access(
     next(filter(os.path.exists, [_cache, *_cache.parents])), os.W_OK
 ):
     jax.config.update("jax_compilation_cache_dir", str(_cache))

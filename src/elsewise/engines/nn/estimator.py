@@ -104,9 +104,7 @@ class NeuralFit(OutcomeFit, BalancedFit):
 
     def outcomes_encoded(self, x: Array) -> Array:
         design = inputs(self.schema.encoder, x)
-        return sum(self.scale.restore(apply(network, "outcomes", design)) for network in self.networks) / len(
-            self.networks
-        )
+        return np.mean([self.scale.restore(apply(network, "outcomes", design)) for network in self.networks], axis=0)
 
     def predict_encoded(self, x: Array) -> RowEffects:
         if self.by_modifiers:

@@ -135,7 +135,8 @@ def _advance(
 ) -> Any:
     def step(state: Any, batch: Batch) -> tuple[Any, Losses]:
         network, average, moments = state
-        moments, losses = list(moments), {}
+        moments = list(moments)
+        losses: Losses = {}
         for turn, player in enumerate(stage.players):
             move = _move(player, constants | batch, numbers)
             (network, moments[turn]), found = jax.lax.scan(move, (network, moments[turn]), jnp.arange(player.repeats))
