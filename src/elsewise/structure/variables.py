@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from elsewise.core.arrays import Array
-from elsewise.core.cells import read_labels
+from elsewise.core.cells import read_labels, read_numbers
 from elsewise.core.encoding import Column, Encoder
 from elsewise.core.errors import DataError, listing
 from elsewise.core.ordering import row_ranks
@@ -56,16 +56,18 @@ def without_empty_rows(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def learn_column(cells: pd.Series, discrete: bool) -> tuple[Column, Array]:
-    column, values = Column.learn(cells, discrete and cells.dtype.kind == "O")
+    values = None if discrete else read_numbers(cells)
+    few = min(MOST_WHOLE_NUMBERS_AS_LEVELS, len(cells) // 2)
+    if values is None or ((values == values.round()).all() and len(pd.unique(values)) <= few):
+        codes, levels = read_labels(cells)
+        column, values = Column(str(cells.name), tuple(levels), int((codes < 0).sum())), codes.astype(float)
+    else:
+        column = Column.of_numbers(str(cells.name), values)
     if column.n_missing:
         raise DataError(
             f"Column {cells.name!r} is missing in {column.n_missing:,} of {len(cells):,} rows, and leaving them out "
             "could bias the answer. Fill them in or drop them yourself."
         )
-    few = min(MOST_WHOLE_NUMBERS_AS_LEVELS, len(values) // 2)
-    if not column.levels and (discrete or ((values == values.round()).all() and len(pd.unique(values)) <= few)):
-        codes, levels = read_labels(cells)
-        column, values = Column(column.name, tuple(levels)), codes.astype(float)
     if len(column.levels) > MOST_LEVELS:
         raise DataError(
             f"Column {cells.name!r} has {len(column.levels):,} different values ({listing(column.levels, 3)}), and "

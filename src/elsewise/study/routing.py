@@ -143,7 +143,7 @@ def _complete_in_order(sample: Sample, role: str) -> CausalData:
     extra = sample.extras.get(role, np.empty((len(sample), 0)))
     keys = [*sample.x.T, sample.t, sample.y, sample.w, *extra.T]
     order = np.argsort(row_ranks(keys, np.zeros(len(sample), int)), kind="stable")
-    if (gaps := np.isnan(extra).any(axis=1)).any():
+    if (gaps := np.isnan(extra.sum(axis=1))).any():
         sample = sample.with_note(f"{gaps.sum():,} rows lack a value of the {role} and were left out.")
     return CausalData.from_sample(sample.take(order[~gaps[order]]))
 

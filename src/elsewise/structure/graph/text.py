@@ -140,7 +140,7 @@ class _Parser:
             # "A, B -> C" could mean one edge or two.
             if (stray := comma or after) and not (is_edge or group):
                 raise self._slip(stray.start, "a semicolon, or braces around a list of names: {A, B} -> C")
-            if not (after or self.headed or self.ahead[-1].kind in (";", "\n", closing)):
+            if not (after or group or self.headed or self.ahead[-1].kind in (";", "\n", closing)):
                 raise self._slip(self.ahead[-1].start, "an arrow or a semicolon")
             comma = after
         return names

@@ -130,7 +130,7 @@ class StructuralModel:
     def sample(self, n: int, do: Mapping[str, Any] | None = None, *, random_state: int | None = None) -> pd.DataFrame:
         """``n`` new rows. ``do`` sets nodes, each to one value or to a value per row."""
         require_count("n", n, 0)
-        rng, setting = self._generator(random_state), self._setting(do, pd.RangeIndex(n))
+        rng, setting = self._generator(random_state, stream=1), self._setting(do, pd.RangeIndex(n))
         noise = {node: mechanism.draw(n, rng) for node, mechanism in self.mechanisms.items()}
         return self._frame(self._run(n, setting, lambda node, inputs: self.mechanisms[node].apply(inputs, noise[node])))
 
@@ -143,7 +143,7 @@ class StructuralModel:
         ``effective_sample_size`` is in the result's ``attrs``. Where the evidence leaves the answer open, a number is
         its mean and a level is one draw. With ``draws``, each row is repeated that many times, all of them draws.
         """
-        frame, rng = read_table(rows, self.inputs), self._generator(random_state)
+        frame, rng = read_table(rows, self.inputs), self._generator(random_state, stream=2)
         seen, setting = self.evidence(frame), self._setting(do, frame.index)
         index = frame.index
         if draws is not None:
@@ -189,9 +189,10 @@ class StructuralModel:
         state = "written" if self.written else "fitted" if self._mechanisms else "not fitted"
         return f"StructuralModel({state}, {self.graph})"
 
-    def _generator(self, random_state: int | None) -> Generator:
+    def _generator(self, random_state: int | None, stream: int) -> Generator:
+        """Its own stream: abduction would be biased by the very numbers that simulated the rows from the same seed."""
         require_count("random_state", seed := self.random_state if random_state is None else random_state, 0)
-        return np.random.default_rng(seed)
+        return np.random.default_rng([seed, stream])
 
     def _setting(self, do: Mapping[str, Any] | None, index: pd.Index) -> World:
         if not isinstance(do := {} if do is None else do, Mapping):
