@@ -19,7 +19,6 @@ from elsewise.estimators.matching.imputation import DONOR_ARMS, Imputation, Matc
 
 # An exact search slows several-fold with each further dimension, once there are many rows.
 MOST_DIMENSIONS = 8
-PROJECTIONS_PER_PASS = 2
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -136,10 +135,4 @@ class RNNM(MedianMatching):
         k = self.n_components or min(round(np.log(len(sample))), MOST_DIMENSIONS)
         width = next(term_blocks(sample, self.terms, np.arange(1)))[1].shape[1]
         matrices = np.random.default_rng(self.random_state).normal(0, k**-0.5, (self.n_projections, width, k))
-
-        def project(batch: Array) -> Iterator[dict[int, Array]]:
-            for points in np.hsplit(self._projected(sample, np.hstack(list(batch))), len(batch)):
-                yield {0: points, 1: points}
-
-        batches = np.array_split(matrices, -(-len(matrices) // PROJECTIONS_PER_PASS))
-        return len(matrices), (spaces for batch in batches for spaces in project(batch))
+        return len(matrices), (dict.fromkeys((0, 1), self._projected(sample, matrix)) for matrix in matrices)
