@@ -1,4 +1,7 @@
 # Written by scripts/generate.py.
+from .bart.bart import BART as BART
+from .bart.bcf import BCF as BCF
+from .ensemble.auto_effect import AutoEffect as AutoEffect
 from .forests.arm_forests import DoubleSampleForest as DoubleSampleForest
 from .forests.arm_forests import PropensityForest as PropensityForest
 from .forests.causal_forest import CausalForest as CausalForest
@@ -13,6 +16,13 @@ from .matching.nearest import OptimalMatching as OptimalMatching
 from .matching.subspace import RNNM as RNNM
 from .mediation.front_door import FrontDoor as FrontDoor
 from .mediation.natural import Mediation as Mediation
+from .metalearners.gaussian_process import GaussianProcess as GaussianProcess
+from .metalearners.orthogonal import DRLearner as DRLearner
+from .metalearners.orthogonal import RLearner as RLearner
+from .metalearners.plug_in import SLearner as SLearner
+from .metalearners.plug_in import TLearner as TLearner
+from .metalearners.plug_in import XLearner as XLearner
+from .representation.tarnet import TARNet as TARNet
 from .stratification.stratification import Stratification as Stratification
 from .weighting.aipw import AIPW as AIPW
 from .weighting.balancing import CBPS as CBPS

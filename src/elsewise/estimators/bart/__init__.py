@@ -1,0 +1,1 @@
+"""Bayesian sums of trees."""

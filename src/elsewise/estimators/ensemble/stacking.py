@@ -1,0 +1,42 @@
+"""Convex weights for candidates, from their held-out errors.
+
+Both functions return a line of weights for each fold, chosen without that fold's rows, and then a line from all rows.
+"""
+
+import numpy as np
+from scipy.optimize import nnls
+
+from elsewise.core.arrays import Array
+
+# Weights move halfway from the prior to the best fit when that gains as much as this many chance parameters would.
+DOUBT = 8.0
+
+
+def simplex_weights(gram: Array) -> Array:
+    """The non-negative weights that sum to 1 and minimise ``weights @ gram @ weights``."""
+    sizes, directions = np.linalg.eigh(gram / (np.trace(gram) or 1))
+    # A sum that is only asked to be near 1 finds the same weights, up to a factor.
+    system = np.vstack([(directions * np.sqrt(sizes.clip(0) + 1e-12)).T, np.ones(len(gram))])
+    weights = nnls(system, np.append(np.zeros(len(gram)), 1), maxiter=100 * len(gram))[0]
+    return weights / weights.sum()
+
+
+def stack(errors: Array, w: Array, folds: Array) -> Array:
+    """Least squares, on a column of ``errors`` per candidate."""
+    return np.array([simplex_weights(gram) for gram in _grams(errors, w, folds)])
+
+
+def revise(prior: Array, errors: Array, w: Array, folds: Array, cluster: Array) -> Array:
+    """Move from the ``prior`` weights towards least squares, as far as the gain stands out from the noise."""
+    chance_gain = np.sum(np.bincount(cluster, w * (errors @ prior[-1])) ** 2) / w.sum()
+    revised = []
+    for before, gram in zip(prior, _grams(errors, w, folds), strict=True):
+        best = simplex_weights(gram)
+        gain = max(before @ gram @ before - best @ gram @ best, 0)
+        revised.append(before + (best - before) * (gain and gain / (gain + DOUBT * chance_gain)))
+    return np.array(revised)
+
+
+def _grams(errors: Array, w: Array, folds: Array) -> list[Array]:
+    parts = [(errors[folds == k].T * w[folds == k]) @ errors[folds == k] for k in range(folds.max() + 1)]
+    return [np.sum([part for k, part in enumerate(parts) if k != fold], axis=0) for fold in range(len(parts) + 1)]

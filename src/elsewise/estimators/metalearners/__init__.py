@@ -1,0 +1,1 @@
+"""Effects from ordinary regressions."""

@@ -1,0 +1,107 @@
+"""What the meta-learners share: regressions of an effect on the modifiers, and their fit."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from elsewise.core.arrays import Array
+from elsewise.core.fit import BalancedFit, OutcomeFit
+from elsewise.core.results import RowEffects
+from elsewise.core.sample import Sample, Schema
+from elsewise.core.storage import Stored
+from elsewise.core.threads import progress
+from elsewise.engines.learners.crossfit import Model, check_learner, cross_fit
+from elsewise.engines.learners.nuisances import CrossFittedEstimator, Fitted, Nuisances, OutcomeModel, PropensityModel
+from elsewise.engines.scores.doubly_robust import effect_fit_fields, outcomes_around
+from elsewise.engines.scores.overlap import support
+
+
+class EffectModel(Protocol):
+    def predict(self, x: Array) -> Array:
+        """Effects for rows with every covariate, in a column per contrast."""
+
+
+@dataclass(frozen=True)
+class EffectRegression(Stored):
+    """A model on the modifiers for each contrast."""
+
+    schema: Schema
+    models: tuple[Model, ...]
+
+    def predict(self, x: Array) -> Array:
+        return np.column_stack([model.predict(self.schema.modifier_columns(x)) for model in self.models])
+
+
+def regress_effects(
+    nuisances: Nuisances, targets: Array, weights: Array | float = 1.0, learner: Any = None
+) -> Fitted[EffectModel]:
+    """Cross-fit each column of ``targets`` on the modifiers, under that column of ``weights``."""
+    sample, seed = nuisances.sample, nuisances.random_state
+    x, encoder = sample.modifiers(), sample.schema.modifier_encoder
+    w = np.broadcast_to(sample.w[:, None] * weights, targets.shape)
+    fits: Sequence[tuple[Model, Array]] = [
+        cross_fit(x, encoder, targets[:, k], w[:, k], nuisances.folds, learner=learner, random_state=seed)
+        for k in progress(range(targets.shape[1]), "Modelling effects")
+    ]
+    models, values = zip(*fits, strict=True)
+    return Fitted(EffectRegression(sample.schema, models), np.column_stack(values))
+
+
+def on_modifiers(nuisances: Nuisances, effects: Fitted[EffectModel]) -> Fitted[EffectModel]:
+    """Average effects that vary with every covariate over those that are not modifiers."""
+    sample = nuisances.sample
+    return effects if len(sample.schema.modifiers) == sample.x.shape[1] else regress_effects(nuisances, effects.values)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class MetaLearnerFit(OutcomeFit, BalancedFit):
+    """A fitted meta-learner. ``centring`` holds the outcome and propensity models, and is None for a dose."""
+
+    model: EffectModel
+    centring: tuple[OutcomeModel, PropensityModel] | None
+
+    def predict_encoded(self, x: Array) -> RowEffects:
+        return _bounded(self.model.predict(x), self.schema)
+
+    def outcomes_encoded(self, x: Array) -> Array:
+        assert self.centring is not None
+        outcomes, propensity = (model.predict(x) for model in self.centring)
+        mean = np.sum(outcomes * propensity, axis=1)
+        return outcomes_around(mean, propensity, self.predict_encoded(x).effect, self.schema.binary)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetaLearner(CrossFittedEstimator[MetaLearnerFit]):
+    """Models the outcomes, and from those the effects."""
+
+    estimand: str = "ate"
+
+    def _check_settings(self) -> None:
+        check_learner("effect_model", self.get_params().get("effect_model"))
+
+    def _outcomes(self, nuisances: Nuisances) -> Fitted[OutcomeModel]:
+        return nuisances.outcomes()
+
+    @abstractmethod
+    def _effects(self, nuisances: Nuisances, outcomes: Any) -> Fitted[EffectModel]:
+        """``outcomes`` is the result of `_outcomes`, or None for a dose."""
+
+    def _fit(self, sample: Sample) -> MetaLearnerFit:
+        nuisances = self.nuisances(sample)
+        support(nuisances)  # Separated arms should fail before the costly part.
+        outcomes = self._outcomes(nuisances) if sample.n_arms else None
+        effects = self._effects(nuisances, outcomes)
+        training = _bounded(effects.values, sample.schema)
+        return MetaLearnerFit(
+            origin=self._origin(sample),
+            model=effects.model,
+            centring=(outcomes.model, nuisances.propensity().model) if outcomes else None,
+            **effect_fit_fields(nuisances, training, self.estimand, outcomes.values if outcomes else None),
+        )
+
+
+def _bounded(effects: Array, schema: Schema) -> RowEffects:
+    return RowEffects(effects.clip(-1, 1) if schema.binary and schema.treatment.arms else effects)
