@@ -6,6 +6,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import elsewise as ew
 from elsewise.core.encoding import Column, Encoder
+from elsewise.core.threads import thread_limit
 from elsewise.engines.learners.crossfit import cross_fit
 from elsewise.engines.learners.folds import assign_folds
 from elsewise.engines.learners.linear import penalised_fit
@@ -93,3 +94,10 @@ def test_unsuitable_learners_are_refused():
         AIPW(outcome_model=LogisticRegression()).fit(as_data(frame))
     with pytest.raises(ew.SettingError, match="outcome_model"):
         AIPW(outcome_model="forest")
+
+
+def test_boosting_on_threads_prints_nothing(capfd):
+    x = np.random.default_rng(0).integers(2, size=(8000, 2)).astype(float)
+    with thread_limit(2):
+        learn(x, x.sum(axis=1) + np.random.default_rng(1).normal(size=8000))
+    assert capfd.readouterr() == ("", "")

@@ -20,12 +20,12 @@ _IDENTIFIER_NAME = re.compile(
 
 def is_identifier(column: Column, values: Array) -> bool:
     """Whether the column names rows instead of measuring them."""
-    seen = values[~np.isnan(values)]
+    seen = values[~np.isnan(values)] if column.n_missing else values
     if len(seen) < 20:
         return False
     if column.levels:
         return len(column.levels) > 0.9 * len(seen)
-    if (seen != np.round(seen)).any() or len(pd.unique(seen)) < 0.99 * len(seen):
+    if seen[0] % 1 or (seen != np.round(seen)).any() or len(pd.unique(seen)) < 0.99 * len(seen):
         return False
     # Whole incomes can all differ too, but they do not fill a run of integers.
     return bool(np.ptp(seen) < 3 * len(seen) or _IDENTIFIER_NAME.fullmatch(column.name))

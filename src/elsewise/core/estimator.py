@@ -96,5 +96,6 @@ def _check_roles(card: Card, sample: Sample) -> None:
             + instead(lambda other, role=role: role in other.roles + other.needs)
         )
     for role in card.needs:
-        if not (schema.modifiers if role == "covariates" else role in schema.roles):
+        covariates = schema.modifiers if "effects" in card.gives else schema.encoder.columns
+        if not (covariates if role == "covariates" else role in schema.roles):
             raise DataError(f"{card.name} needs {role}, and the data name none that vary. Add them to CausalData.")

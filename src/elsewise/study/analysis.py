@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from elsewise.core.catalogue import find_class
+from elsewise.core.catalogue import find_card, find_class
 from elsewise.core.data import CausalData
 from elsewise.core.errors import SettingError, require_choice
 from elsewise.core.estimator import Estimator, sample_of
@@ -66,7 +66,10 @@ def analyze(
     (2, 3)
     """
     sample, shared = sample_of(data), {"random_state": random_state, "n_jobs": n_jobs}
-    if graph is not None:
+    if graph is not None and isinstance(method, str) and find_card(method).name == "Mediation":
+        # Routing serves the total effect. This method checks its own, stricter conditions against the graph.
+        method = find_class(method)(graph=graph, **shared)
+    elif graph is not None:
         from elsewise.study.routing import follow_graph
 
         data, route, note = follow_graph(data, graph)

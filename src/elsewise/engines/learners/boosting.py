@@ -91,6 +91,9 @@ def boost_folds(
             margins[splits[k][1]] = logit(predictions.clip(1e-12, 1 - 1e-12)) if binary else predictions
             return "", 0.0, False
 
+        if threaded:
+            # LightGBM's log level belongs to the thread, and a new one would print to standard output.
+            boosters[k].reset_parameter({"verbosity": -1})
         for _ in range(ROUNDS_PER_CHECK):
             boosters[k].update()
         # LightGBM keeps the held-out margins up to date, and hands them only to a metric.
