@@ -12,7 +12,7 @@ try:
 except ImportError:
     sys.exit(3)
 
-frame = pd.read_csv(sys.argv[1], engine="pyarrow")
+frame = pd.read_csv(sys.argv[1])
 covariates, settings = [name for name in frame if name.startswith("x")], {"n_jobs": int(sys.argv[2]), "verbose": -1}
 start = time.perf_counter()
 if sys.argv[3] == "2sls":

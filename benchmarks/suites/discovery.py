@@ -48,8 +48,8 @@ def draw_network(tables, dag, n):
 
 def run(bench):
     for method, size in SIZES.items():
-        if bench.wants(method):
-            frame, dag = linear_table(np.random.default_rng(0), size, 5000, uniform=method == "DirectLiNGAM")
+        for seed in range(bench.draws or 1) if bench.wants(method) else ():
+            frame, dag = linear_table(np.random.default_rng(seed), size, 5000, uniform=method == "DirectLiNGAM")
             compare(bench, f"5,000 x {size}", method, frame, dag)
     if bench.wants("sachs") and (cells := bench.table("sachs")) is not None:
         dag = CausalGraph(bench.table("sachs", "edges_17").to_numpy().tolist())

@@ -128,6 +128,11 @@ def test_a_collider_is_directed_and_a_chain_is_not(method, levels):
     assert method.fit(frame).graph == CausalGraph("{a b} -> c -> d; a -- e")
 
 
+def test_more_starts_get_boss_out_of_a_local_optimum():
+    frame, truth = linear_table(np.random.default_rng(0), 60, 5000)
+    assert links(BOSS().fit(frame).graph) != links(truth) == links(BOSS(n_starts=4).fit(frame).graph)
+
+
 def test_lingam_finds_directions_unless_the_noise_is_gaussian():
     frame, truth = linear_table(np.random.default_rng(5), 8, 3000, uniform=True)
     assert DirectLiNGAM().fit(frame).graph == truth

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from elsewise.core.errors import require_count
 from elsewise.core.threads import progress
 from elsewise.structure.discovery.knowledge import Knowledge
 from elsewise.structure.discovery.pattern import Link, Pattern
@@ -23,6 +24,8 @@ class BOSS(ScoreMethod):
     ----------
     penalty : float, default 2
         A multiple of the usual BIC penalty. Higher gives fewer edges.
+    n_starts : int, default 1
+        How many starting orders to search from. The search can stop short of the best graph, and more starts help.
     required, forbidden, tiers, discrete, n_bootstrap
         See `DiscoveryMethod`.
 
@@ -44,13 +47,24 @@ class BOSS(ScoreMethod):
     """
 
     penalty: float = 2.0
+    n_starts: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("n_starts", self.n_starts)
 
     def _search(self, variables: Variables, knowledge: Knowledge) -> list[Link]:
-        search = _OrderSearch(Score(variables, knowledge, self.penalty), list(knowledge.order))
-        rng = np.random.default_rng(self.random_state)
-        while sum(map(search.move, progress(rng.permutation(search.order).tolist(), "Reordering"))):
-            pass
-        return Pattern.of_dag([parents for _, parents in search.chosen], knowledge).links()
+        score, rng = Score(variables, knowledge, self.penalty), np.random.default_rng(self.random_state)
+        order, found = np.array(knowledge.order), []
+        free = ~(knowledge.required | knowledge.required.T).any(axis=0)[order]
+        for _ in range(self.n_starts):
+            search = _OrderSearch(score, order.tolist())
+            while sum(map(search.move, progress(rng.permutation(search.order).tolist(), "Reordering"))):
+                pass
+            found.append(search.chosen)
+            order[free] = rng.permutation(order[free])
+        best = max(found, key=lambda chosen: sum(value for value, _ in chosen))
+        return Pattern.of_dag([parents for _, parents in best], knowledge).links()
 
 
 class _OrderSearch:
