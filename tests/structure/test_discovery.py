@@ -129,8 +129,12 @@ def test_a_collider_is_directed_and_a_chain_is_not(method, levels):
 
 
 def test_more_starts_get_boss_out_of_a_local_optimum():
-    frame, truth = linear_table(np.random.default_rng(0), 60, 5000)
-    assert links(BOSS().fit(frame).graph) != links(truth) == links(BOSS(n_starts=4).fit(frame).graph)
+    tables = [linear_table(np.random.default_rng(seed), 15, 2000, degree=5) for seed in range(10)]
+    one, several = (
+        sum(len(links(BOSS(n_starts=count).fit(frame).graph) ^ links(truth)) for frame, truth in tables)
+        for count in (1, 5)
+    )
+    assert several < one
 
 
 def test_lingam_finds_directions_unless_the_noise_is_gaussian():

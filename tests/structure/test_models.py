@@ -27,7 +27,7 @@ HEALTH = StructuralModel(
 
 def test_a_counterfactual_keeps_the_rows_own_noise():
     row = pd.DataFrame({"X": [0.5], "H": [1.0], "Y": [1.5]}, index=["joe"])
-    fitted = pickle.loads(pickle.dumps(StructuralModel("X -> H -> Y; X -> Y").fit(HOMEWORK.sample(5000))))
+    fitted = pickle.loads(pickle.dumps(StructuralModel("X -> H -> Y; X -> Y").fit(HOMEWORK.sample(50_000))))
     for model, slack in [(HOMEWORK, 1e-12), (fitted, 0.04)]:
         assert model.counterfactual(row, do={"H": 2}).loc["joe"].tolist() == pytest.approx([0.5, 2, 1.9], abs=slack)
         assert model.sample(20_000, do={"H": 2}).Y.mean() == pytest.approx(0.8, abs=0.05)
@@ -80,10 +80,10 @@ def test_discrete_nodes_keep_their_labels_and_their_coupling(levels):
 def test_hidden_causes_are_allowed_for_or_refused():
     equations = {"X": lambda U, Z: U + Z, "M": lambda X: 2 * X, "Y": lambda M, U, Z: M + 3 * U + Z}
     truth = StructuralModel(equations=equations)
-    rows = truth.sample(20_000)
+    rows = truth.sample(200_000)
     model = StructuralModel("Z -> X; Z -> Y; X -> M; M -> Y; X <-> Y", mechanisms="linear").fit(rows.drop(columns="U"))
     for do in ({"X": 1}, {"Z": 1}, {"M": 1}):
-        assert model.sample(50_000, do).Y.mean() == pytest.approx(truth.sample(50_000, do).Y.mean(), abs=0.1)
+        assert model.sample(200_000, do).Y.mean() == pytest.approx(truth.sample(200_000, do).Y.mean(), abs=0.1)
         assert (model.counterfactual(rows, do).Y - truth.counterfactual(rows, do).Y).abs().mean() < 0.05
     with pytest.raises(ew.NotIdentifiedError, match="tie 'X' to its own effect"):
         StructuralModel("X -> Y; X <-> Y").fit(rows).sample(5, do={"X": 1})

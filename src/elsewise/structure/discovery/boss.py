@@ -56,7 +56,7 @@ class BOSS(ScoreMethod):
     def _search(self, variables: Variables, knowledge: Knowledge) -> list[Link]:
         score, rng = Score(variables, knowledge, self.penalty), np.random.default_rng(self.random_state)
         order, found = np.array(knowledge.order), []
-        free = ~(knowledge.required | knowledge.required.T).any(axis=0)[order]
+        free = np.isin(order, np.argwhere(knowledge.required), invert=True)
         for _ in range(self.n_starts):
             search = _OrderSearch(score, order.tolist())
             while sum(map(search.move, progress(rng.permutation(search.order).tolist(), "Reordering"))):
