@@ -22,7 +22,7 @@ MOST_DESIGN_CELLS = 1_000_000_000
 class Column(Stored):
     """One encoded column: numbers in their own units with NaN for missing, or the codes of ``levels``.
 
-    In a category, missing is the last level. ``typical`` is the median, or the commonest code.
+    In a category, missing is the last level. ``typical`` is the mean, or the commonest code.
     """
 
     name: str
@@ -34,12 +34,12 @@ class Column(Stored):
 
     @classmethod
     def of_numbers(cls, name: str, values: Array) -> "Column":
-        seen = values[~np.isnan(values)]
+        missing = np.isnan(values)
+        seen = values[~missing] if missing.any() else values
         if not len(seen):
             return cls(name, n_missing=len(values))
-        return cls(
-            name, (), len(values) - len(seen), float(np.median(seen)), float(seen.mean()), float(seen.std()) or 1
-        )
+        mean = float(seen.mean())
+        return cls(name, (), len(values) - len(seen), mean, mean, float(seen.std()) or 1)
 
     @classmethod
     def learn(cls, column: pd.Series, categorical: bool = False) -> tuple["Column", Array]:

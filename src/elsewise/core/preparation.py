@@ -52,16 +52,17 @@ class Preparation:
         if treatment.kind == "arms":
             order = arms_by_content(t, y)
             treatment, t = replace(treatment, arms=tuple(treatment.arms[code] for code in order)), np.argsort(order)[t]
-        encoder, x = self._covariates(rows)
+        encoder, columns = self._covariates(rows)
         extras = {role: matrix[rows] for role, matrix in extras.items()}
         cluster = self._clusters(rows)
         content = row_ranks(
-            [*x.T, *np.atleast_2d(t.T), y, w, *(v for m in extras.values() for v in m.T)], np.zeros(len(rows), int)
+            [*columns, *np.atleast_2d(t.T), y, w, *(v for m in extras.values() for v in m.T)], np.zeros(len(rows), int)
         )
         order = np.argsort(row_ranks(self._tie_breakers(cluster, rows), content), kind="stable")
-        # A few columns at a time, so that a wide table is never held twice over.
-        for start in range(0, x.shape[1], 16):
-            x[:, start : start + 16] = x[order, start : start + 16]
+        x = np.empty((len(rows), len(columns)))
+        # A cache line of columns at a time: quick, and a wide table is never held twice over.
+        for start in range(0, len(columns), 8):
+            x[:, start : start + 8] = np.array([values[order] for values in columns[start : start + 8]]).T
         others = np.flatnonzero(given & ~self.kept)
         scorable = encoder.encode(self.frame.iloc[others], unseen="flag")
         source = {topic: text.name for text in encoder.texts for topic in text.topic_names}
@@ -151,26 +152,24 @@ class Preparation:
             yield cluster
         yield pd.util.hash_pandas_object(self.frame.index[rows], index=False).to_numpy()
 
-    def _covariates(self, rows: Array) -> tuple[Encoder, Array]:
+    def _covariates(self, rows: Array) -> tuple[Encoder, list[Array]]:
         kept: list[Column] = []
+        columns: list[Array] = []
         texts = {
             label: TextModel.learn(self._cells(label, rows))
             for label in self.roles["covariates"]
             if self.declared.get(label) == "text"
         }
-        x = np.empty(
-            (len(rows), len(self.roles["covariates"]) + sum(len(text.directions) - 1 for text in texts.values()))
-        )
         for cells in self._covariate_cells(rows, texts):
             column, values = Column.learn(cells, cells.name in self.declared)
-            if reason := self._reason_to_set_aside(column, values, zip(kept, x.T, strict=False)):
+            if reason := self._reason_to_set_aside(column, values, zip(kept, columns, strict=True)):
                 self.notes.append(f"Covariate {column.name} was set aside: {reason}.")
             else:
-                x[:, len(kept)] = values
+                columns.append(values)
                 kept.append(column)
         if gaps := [f"{column.name} ({column.n_missing:,})" for column in kept if column.n_missing]:
             self.notes.append(f"Rows with missing covariates were kept, with 'missing' as a value: {', '.join(gaps)}.")
-        return Encoder(tuple(kept), tuple(texts.values())), np.ascontiguousarray(x[:, : len(kept)])
+        return Encoder(tuple(kept), tuple(texts.values())), columns
 
     def _cells(self, label: Hashable, rows: Array) -> pd.Series:
         cells = find_column(self.frame, label)

@@ -7,6 +7,7 @@ ASSUMPTIONS = {
     "randomised": "Treatment was assigned at random.",
     "unconfounded": "The covariates precede treatment and include every common cause of treatment and outcome.",
     "parametric": "The covariates include every common cause of treatment and outcome, and the model's form is right.",
+    "proxy": "The covariates are noisy measures of every hidden confounder, and the model of them is right.",
     "mediated": "The covariates precede treatment and hold all common causes of treatment, mediator and outcome.",
     "front door": "The mediators carry the whole effect, and nothing hidden affects them.",
     "instrument": "Given the covariates, the instruments are as good as random and act only through the treatment.",

@@ -56,14 +56,22 @@ class Blend(Stored):
 
 
 def fit_blend(
-    x: Array, encoder: Encoder, y: Array, w: Array, folds: Array, binary: bool, random_state: int
+    x: Array,
+    encoder: Encoder,
+    y: Array,
+    w: Array,
+    folds: Array,
+    binary: bool,
+    random_state: int,
+    redundancy: float = 1.0,
 ) -> tuple[Blend, Array]:
     """The model and its out-of-fold predictions. Rows of weight 0 are predicted but not learned from.
 
     The number of trees and the few calibrating weights are chosen on the pooled out-of-fold predictions. So few numbers
     carry next to nothing of any one row, and choosing them there spares an inner cross-validation.
+    ``redundancy`` is how many rows carry one row's worth of evidence, and strengthens every prior that much.
     """
-    w = w / w[w > 0].mean()
+    w = w / w[w > 0].mean() / redundancy
     centre = 0.0 if binary else float(w @ y / w.sum())
     spread = 1.0 if binary else float(np.sqrt(w @ (y - centre) ** 2 / w.sum()))
     y = ((y - centre) / spread).astype(np.float32).astype(float)

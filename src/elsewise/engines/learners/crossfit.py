@@ -68,6 +68,7 @@ def cross_fit(
     binary: bool = False,
     learner: Any = None,
     random_state: int = 0,
+    cluster: Array | None = None,
 ) -> tuple[Model, Array]:
     """Regress ``y`` on ``x``, and return the model with its out-of-fold predictions.
 
@@ -79,7 +80,7 @@ def cross_fit(
         constant = Constant(float(w @ y / w.sum()))
         return constant, constant.predict(x)
     if learner is None:
-        return fit_blend(x, encoder, y, w, folds, binary, random_state)
+        return fit_blend(x, encoder, y, w, folds, binary, random_state, _design_effect(y, w, cluster))
     design = encoder.design(x)
     centre, spread = (0.0, 1.0) if binary else (float(y[w > 0].mean()), float(y[w > 0].std()))
     target = (y - centre) / spread
@@ -89,19 +90,33 @@ def cross_fit(
     return model, model.predict(x, folds)
 
 
+def _design_effect(y: Array, w: Array, cluster: Array | None) -> float:
+    """How much clustering inflates the variance of the target's mean. Unheeded, models learn each cluster's noise."""
+    if cluster is None:
+        return 1.0
+    departures = w * (y - w @ y / w.sum())
+    return max(float(np.sum(np.bincount(cluster, departures) ** 2) / (departures @ departures)), 1.0)
+
+
+def seeded_copy(learner: Any, random_state: int) -> Any:
+    """An unfitted copy of a scikit-learn object, with a seed wherever its owner set none."""
+    from sklearn.base import clone
+
+    unseeded = [key for key, value in learner.get_params().items() if key.endswith("random_state") and value is None]
+    return clone(learner).set_params(**dict.fromkeys(unseeded, random_state))
+
+
 def fit_learner(learner: Any, design: Array, y: Array, w: Array, binary: bool, random_state: int) -> Any:
     """Fit a seeded copy of a user's learner. One that reports failing to converge is an error."""
-    from sklearn.base import clone, is_classifier
+    from sklearn.base import is_classifier
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.pipeline import Pipeline
 
-    name, model = type(learner).__name__, clone(learner)
+    name, model = type(learner).__name__, seeded_copy(learner, random_state)
     if is_classifier(model) and not (binary and hasattr(model, "predict_proba")):
         raise SettingError(
             f"{name} does not suit this target. Give a {'learner with predict_proba' if binary else 'regressor'}."
         )
-    unseeded = [key for key, value in model.get_params().items() if key.endswith("random_state") and value is None]
-    model.set_params(**dict.fromkeys(unseeded, random_state))
     prefix, last = (f"{model.steps[-1][0]}__", model.steps[-1][1]) if isinstance(model, Pipeline) else ("", model)
     weighting = {f"{prefix}sample_weight": w / w.mean()} if np.ptp(w) > 1e-12 * w.max() else {}
     if weighting and "sample_weight" not in inspect.signature(last.fit).parameters:

@@ -118,18 +118,12 @@ class Nuisances:
         if with_arm:
             encoder = Encoder((*encoder.columns, Column("arm", tuple(range(sample.n_arms)))))
         x = _beside(sample.x, sample.t) if with_arm else sample.x
-        return Fitted(
-            *cross_fit(
-                x,
-                encoder,
-                y,
-                sample.w * rows,
-                self.folds,
-                binary=binary,
-                learner=learner,
-                random_state=self.random_state,
-            )
-        )
+        options = {
+            "learner": learner,
+            "random_state": self.random_state,
+            "cluster": sample.cluster if sample.clustered else None,
+        }
+        return Fitted(*cross_fit(x, encoder, y, sample.w * rows, self.folds, binary=binary, **options))
 
     def _once(self, what: str, learner: Any, compute: Callable[[], Any]) -> Any:
         if learner is None:

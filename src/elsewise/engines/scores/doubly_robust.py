@@ -21,13 +21,8 @@ LEAST_RETENTION = 0.02
 def design_weights(nuisances: Nuisances, arm: int, estimand: str) -> tuple[Array, tuple[str, ...]]:
     """Sampling, inverse-propensity and dropout weights multiplied together, and notes on any that were bounded."""
     sample, retention = nuisances.sample, nuisances.retention()
-    weights, n_bounded = overlap.inverse_weights(sample, nuisances.propensity().values, arm, estimand)
-    notes = []
-    if n_bounded:
-        floor = overlap.propensity_floors(sample)[[0, arm]].max()
-        notes.append(
-            f"{n_bounded:,} rows had a propensity below the floor ({floor:.2g} or less), and were raised to it."
-        )
+    weights, bounded = overlap.inverse_weights(sample, nuisances.propensity().values, arm, estimand)
+    notes = list(bounded)
     if not sample.observed.all():
         notes.append(
             f"{sample.dropout_counts()}. Like rows were weighted to stand in for them, which assumes that the "

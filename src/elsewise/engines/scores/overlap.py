@@ -83,13 +83,17 @@ def membership(t: Array, propensity: Array, arm: int, estimand: str) -> Array:
     return np.ones(len(t)) if estimand == "ate" else (t == (arm if estimand == "att" else 0)).astype(float)
 
 
-def inverse_weights(sample: Sample, propensity: Array, arm: int, estimand: str) -> tuple[Array, int]:
-    """Weights that make ``arm`` and the control each stand for the population, and how many of them were bounded."""
+def inverse_weights(sample: Sample, propensity: Array, arm: int, estimand: str) -> tuple[Array, tuple[str, ...]]:
+    """Weights that make ``arm`` and the control each stand for the population, and a note if any was bounded."""
     own = propensity[np.arange(len(sample)), sample.t]
     compared = (sample.t == arm) | (sample.t == 0)
     floor = propensity_floors(sample)[sample.t] * np.isin(sample.t, _imputed(arm, estimand)) * (estimand != "ato")
     weights = compared * population_weight(propensity, arm, estimand) / np.maximum(own, floor)
-    return weights, int(np.sum(own < floor))
+    if not (n_bounded := np.sum(own < floor)):
+        return weights, ()
+    return weights, (
+        f"{n_bounded:,} rows had a propensity under the floor ({floor.max():.2g}), and were raised to it.",
+    )
 
 
 def assess(sample: Sample, propensity: Array, arm: int, estimand: str) -> tuple[Overlap, str | None]:

@@ -13,7 +13,7 @@ from elsewise.core.arrays import Array
 from elsewise.core.encoding import Encoder
 from elsewise.core.errors import FitError, SettingError, require_choice, require_count
 from elsewise.core.sample import Sample
-from elsewise.engines.learners.crossfit import check_learner
+from elsewise.engines.learners.crossfit import check_learner, seeded_copy
 from elsewise.engines.learners.nuisances import Nuisances
 from elsewise.engines.learners.terms import basis, term_table, whitening
 from elsewise.engines.neighbors.matcher import Links, Matcher
@@ -113,13 +113,7 @@ class DistanceMatching(ScoreEstimator[MatchedFit]):
         )
 
     def _transformed(self, sample: Sample) -> Sample:
-        from sklearn.base import clone
-
-        transformer, name = clone(self.transformer), type(self.transformer).__name__
-        unseeded = [
-            key for key, seed in transformer.get_params().items() if key.endswith("random_state") and seed is None
-        ]
-        transformer.set_params(**dict.fromkeys(unseeded, self.random_state))
+        transformer, name = seeded_copy(self.transformer, self.random_state), type(self.transformer).__name__
         try:
             found = transformer.fit_transform(sample.design(), sample.t)
         except ValueError as error:

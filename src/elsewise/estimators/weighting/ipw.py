@@ -84,9 +84,7 @@ def inverse_weighting(
     sample: Sample, score: Score, y: Array, arm: int, estimand: str
 ) -> tuple[Array, Means, tuple[str, ...]]:
     """The weights, the weighted means of ``y`` in ``arm`` and the control, and a note if any weight was bounded."""
-    weights, n_bounded = overlap.inverse_weights(sample, score.chances, arm, estimand)
+    weights, notes = overlap.inverse_weights(sample, score.chances, arm, estimand)
     weights = weights * sample.w
     treated, control = (score.allow(weighted_mean(y, weights * (sample.t == code)), arm, estimand) for code in (arm, 0))
-    floor = overlap.propensity_floors(sample)[[0, arm]].max()
-    note = f"{n_bounded:,} rows had a propensity below the floor ({floor:.2g} or less), and were raised to it."
-    return weights, (treated, control), (note,) * bool(n_bounded)
+    return weights, (treated, control), notes
