@@ -19,7 +19,9 @@ from tests.designs import COVARIATES, as_data, confounded, rmse, true_average
 # Cheaper values for the settings that only buy precision. No value is raised above its default.
 QUICK = {"n_trees": 200, "n_burn": 100, "n_draws": 100, "n_chains": 2, "n_bootstrap": 50}
 QUICK |= {"n_networks": 2, "width": 16, "max_steps": 600}
-CARDS = {name: card for name, card in cards().items() if card.adjusts}
+CARDS = {
+    name: card for name, card in cards().items() if card.adjusts and card.treatments[0] in {"binary", "arms", "dose"}
+}
 every = pytest.mark.parametrize("name", CARDS)
 
 

@@ -41,12 +41,17 @@ def arm_means(nuisances: Nuisances, outcomes: Array, arm: int, estimand: str) ->
     sample = nuisances.sample
     members = sample.w * overlap.membership(sample.t, nuisances.propensity().values, arm, estimand)
     weights = design_weights(nuisances, arm, estimand)[0]
-    treated, control = (
-        weighted_mean(outcomes[:, code], members)
-        + weighted_mean(sample.y - outcomes[:, code], weights * (sample.t == code))
-        for code in (arm, 0)
-    )
-    return treated, control
+
+    def mean(code: int) -> Solution:
+        own = weights * (sample.t == code)
+        correction = weighted_mean(sample.y - outcomes[:, code], own)
+        # A heavy cluster pulls the mean towards itself and hides its own error. This is the jackknife's repair.
+        leverage = (np.bincount(sample.cluster, own) / own.sum()).clip(max=0.5)[sample.cluster]
+        return weighted_mean(outcomes[:, code], members) + Solution(
+            correction.value, correction.influence / (1 - leverage)
+        )
+
+    return mean(arm), mean(0)
 
 
 def arm_scores(nuisances: Nuisances, outcomes: Array | None = None) -> Array:
