@@ -1,11 +1,10 @@
 """``elsewise compare``."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Context, Option
 
-from elsewise.cli import options
+from elsewise.cli import options, pictures
 from elsewise.cli.output import check_outputs, say, say_json
 
 USUAL_METHODS = "AIPW,AutoEffect,CausalForest,DRLearner,TLearner"
@@ -26,19 +25,17 @@ def compare(
     categorical: options.Categorical = None,
     text: options.Text = None,
     folds: Annotated[int, Option(help="Each method is refitted this many times.")] = 3,
-    plot: Annotated[Path | None, Option(help="Draw the average effects to this .png, .svg or .pdf file.")] = None,
+    plot: pictures.Plot = None,
     random_state: options.RandomState = 0,
     n_jobs: options.Jobs = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Rank methods on held-out losses, and show their average effects side by side."""
-    from elsewise.core import plots
     from elsewise.evaluation import selection
     from elsewise.study.export import records
 
     check_outputs([table], [plot])
-    if plot:
-        plots.check_picture_path(plot)
+    pictures.check_picture_path(plot)
     data = options.causal_data(context.params)
     ranked = selection.compare(
         options.names(methods) or [], data, folds=folds, random_state=random_state, n_jobs=n_jobs
@@ -48,5 +45,4 @@ def compare(
     else:
         say(ranked)
     if plot:
-        plots.write_picture(ranked.plot(), plot)
-        say(f"Wrote {plot}", aside=True)
+        pictures.write_picture(ranked.plot(), plot)

@@ -1,15 +1,12 @@
 """The pictures that fits and reports share. Figures are made without pyplot, so they need no display."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from elsewise.core.errors import SettingError
 from elsewise.core.results import Measure, Overlap
-from elsewise.core.storage import FilePath, atomic_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,17 +28,6 @@ def new_axes(height: float = 3.2, width: float = 6.2) -> tuple["Figure", Any]:
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
     return figure, axes
-
-
-def check_picture_path(path: FilePath) -> None:
-    if Path(path).suffix.lower() not in {".png", ".svg", ".pdf"}:
-        raise SettingError(f"Cannot draw to {str(path)!r}. End the name in .png, .svg or .pdf.")
-
-
-def write_picture(figure: "Figure", path: FilePath) -> None:
-    check_picture_path(path)
-    with atomic_path(path) as scratch:
-        figure.savefig(scratch, dpi=150)
 
 
 def label_rows(axes: Any, labels: Any) -> Any:
