@@ -68,6 +68,8 @@ def _arm_concerns(contrast: Contrast, findings: Findings) -> list[str]:
     found = []
     if contrast.estimate and contrast.estimate.interval is None:
         found.append("This method gives no interval, so the estimate may be noise.")
+    elif contrast.estimate and not np.isfinite(contrast.estimate.interval or 0).all():
+        found.append("The interval is unbounded: these data cannot rule out any size of effect.")
     if alike := contrast.comparability:
         gaps = alike.balance.after.abs()
         # In a small study, chance alone leaves gaps this large.
