@@ -15,7 +15,9 @@ from elsewise.estimators.bart import kernels
 from elsewise.estimators.bart.draws import Splits, TreeDraws
 from elsewise.estimators.bart.kernels import ABSENT, DEEPEST, LEAF, N_NODES
 
-SWEEPS_PER_SPARSITY_UPDATE = 10
+# The sparsity prior and a robust chain's row precisions are redrawn this often.
+SWEEPS_PER_BLOCK = 10
+ROBUST_FREEDOM = 4
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,16 @@ class Snapshot(NamedTuple):
 
 
 class TreeModel:
-    """What the chains of one model share. They fit ``target = offset + trees + noise``."""
+    """What the chains of one model share. They fit ``target = offset + trees + noise``.
 
-    def __init__(self, sample: Sample, splits: Splits, codes: Array, terms: Sequence[Term]) -> None:
+    The noise is normal or, if ``robust``, Student's t.
+    """
+
+    def __init__(
+        self, sample: Sample, splits: Splits, codes: Array, terms: Sequence[Term], robust: bool = False
+    ) -> None:
         announce_compilation(kernels.sweep)
+        self.robust = robust
         self.sample, self.splits, self.terms, self.codes = sample, splits, terms, np.ascontiguousarray(codes.T)
         self.starts = np.cumsum([0, *(term.n_trees for term in terms)])
         if sample.schema.binary:
@@ -103,7 +111,7 @@ class Chain:
         self.chances = chances / chances.sum(axis=1, keepdims=True)
         groups = np.array([sample.t == term.arm for term in terms], np.uint8)
         scales = np.array([term.scale / np.sqrt(term.n_trees) for term in terms], np.float32).astype(float)
-        depths = np.arange(DEEPEST + 1)
+        depths = np.arange(DEEPEST + 1.0)
         self.terms = kernels.Terms(
             starts=model.starts,
             columns=self.chances.cumsum(axis=1),
@@ -130,7 +138,7 @@ class Chain:
         terms, trees, rows = self.terms, self.trees, self.rows
         for fit, start, stop in zip(terms.fits, terms.starts, terms.starts[1:], strict=False):
             fit[:] = sum(trees.values[tree].take(trees.places[tree]) for tree in range(start, stop))
-        rows.w[:] = w.astype(np.float32)
+        self.w = rows.w[:] = w.astype(np.float32)
         fitted = np.sum(np.take_along_axis(terms.loadings, terms.groups, axis=1) * terms.fits, axis=0)
         rows.residual[:] = rows.target - fitted - self.model.offset
 
@@ -139,10 +147,13 @@ class Chain:
 
         A column that loses its chance is rarely tried again, so a chain should begin without selecting.
         """
-        for done in range(0, n_sweeps, SWEEPS_PER_SPARSITY_UPDATE):
-            count = min(SWEEPS_PER_SPARSITY_UPDATE, n_sweeps - done)
+        for done in range(0, n_sweeps, SWEEPS_PER_BLOCK):
+            count = min(SWEEPS_PER_BLOCK, n_sweeps - done)
             state = (self.trees, self.terms, self.rows, self.noise, self.model.noise_guess, self.rng)
             self.noise = kernels.sweep(count, *state)
+            if self.model.robust:
+                surprise = ROBUST_FREEDOM + self.rows.residual**2 / self.noise
+                self.rows.w[:] = self.w * self.rng.chisquare(ROBUST_FREEDOM + 1, len(surprise)) / surprise
             for k, term in enumerate(self.model.terms):
                 if select and term.sparse:
                     self._select_columns(k)

@@ -1,6 +1,6 @@
 """The default for who benefits: a cross-validated ensemble, weighed on observable losses."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,15 +16,22 @@ from elsewise.engines.learners.nuisances import CrossFittedEstimator, Nuisances
 from elsewise.engines.scores.doubly_robust import arm_scores, effect_fit_fields, outcomes_around
 from elsewise.engines.scores.overlap import population_weight, support
 from elsewise.estimators.ensemble.candidates import Candidate, Predictor, effect_candidates, outcome_candidates
-from elsewise.estimators.ensemble.stacking import revise, stack
+from elsewise.estimators.ensemble.stacking import revise
 from elsewise.estimators.metalearners.plug_in import gaps
+
+# The candidates with an honest variance for an effect that may vary with every covariate.
+FREE = ("BCF", "linear")
+# Where the held-out rows cannot tell the outcome models apart, these get the weight.
+TRUSTED = ("robust BCF", "BCF")
+# How much evidence `revise` asks for. The effects' loss has heavy tails, and so misleads more often.
+OUTCOME_DOUBT, EFFECT_DOUBT = 12.0, 25.0
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class AutoEffectFit(OutcomeFit, BalancedFit):
     """A fitted ensemble. ``effect_weights`` and ``losses`` hold a value per contrast for each candidate effect.
 
-    ``models`` lacks the candidates that ended without weight.
+    ``models`` lacks the candidates that ended without weight and play no part in the intervals.
     """
 
     models: dict[str, Predictor]
@@ -125,37 +132,54 @@ class AutoEffect(CrossFittedEstimator[AutoEffectFit]):
     def _fit(self, sample: Sample) -> AutoEffectFit:
         nuisances = self.nuisances(sample)
         support(nuisances)  # Separated arms should fail before the costly part.
-        folds, rows = nuisances.folds, np.arange(len(sample))
+        folds, unrestricted = nuisances.folds, len(sample.schema.modifiers) == sample.x.shape[1]
         of_outcome = outcome_candidates(nuisances, self.n_trees, self.n_burn)
-        errors = np.column_stack([each.outcomes[rows, sample.t] - sample.y for each in of_outcome.values()])
-        first = dict(zip(of_outcome, stack(errors, sample.w, folds).T, strict=True))
+        first = _weigh_outcomes(nuisances, of_outcome)
         outcomes = np.sum([first[name][folds, None] * each.outcomes for name, each in of_outcome.items()], axis=0)
-
-        scores, unrestricted = gaps(arm_scores(nuisances, outcomes)), len(sample.schema.modifiers) == sample.x.shape[1]
+        scores = gaps(arm_scores(nuisances, outcomes))
         # Weighting by overlap tames the scores. It would change an effect that is averaged over other covariates.
         focus = _overlap(nuisances) if unrestricted else np.ones(scores.shape)
         of_effect = effect_candidates(nuisances, outcomes, scores, focus)
-        eligible = of_outcome | of_effect if unrestricted else of_effect
-        # What predicts the outcome is the best first guess at what predicts the effect, and is far less noisy to find.
-        guess = first if unrestricted else dict.fromkeys(["forest", "DR-learner"], np.full(folds.max() + 2, 0.5))
-        prior = np.column_stack([guess.get(name, np.zeros(folds.max() + 2)) for name in eligible])
-        found, losses = [], []
-        for column, w in enumerate(sample.w * focus.T):
-            errors = np.column_stack([each.effects[:, column] - scores[:, column] for each in eligible.values()])
-            found.append(revise(prior, errors, w, folds, sample.cluster))
-            losses.append(np.average(errors**2, axis=0, weights=w))
-        weights = dict(zip(eligible, np.transpose(found), strict=True))
+        eligible, prior = of_effect, _even_weights(of_effect, ["forest", "DR-learner"], folds)
+        if unrestricted:
+            # What predicts the outcome is the best first guess at what predicts the effect, and is less noisy to find.
+            eligible, prior = of_outcome | of_effect, np.column_stack([*first.values(), 0 * prior])
+        weights, losses = _weigh_effects(nuisances, eligible, prior, scores, focus)
         training = _mix(eligible, {name: lines[folds] for name, lines in weights.items()}, sample.schema.binary)
-
-        needed = {"forest", "constant", *(name for by in (first, weights) for name in by if by[name][-1].any())}
+        needed = {"forest", "constant", *FREE, *(name for by in (first, weights) for name in by if by[name][-1].any())}
         return AutoEffectFit(
             origin=self._origin(sample),
             models={name: each.model for name, each in (of_outcome | of_effect).items() if name in needed},
             outcome_weights={name: float(lines[-1]) for name, lines in first.items()},
             effect_weights={name: lines[-1] for name, lines in weights.items()},
-            losses=dict(zip(eligible, np.transpose(losses), strict=True)),
+            losses=losses,
             **effect_fit_fields(nuisances, training, self.estimand, outcomes),
         )
+
+
+def _weigh_outcomes(nuisances: Nuisances, candidates: Mapping[str, Candidate]) -> dict[str, Array]:
+    """Each candidate's weight without each fold, and then with all rows."""
+    sample, folds, rows = nuisances.sample, nuisances.folds, np.arange(len(nuisances.sample))
+    errors = np.column_stack([each.outcomes[rows, sample.t] - sample.y for each in candidates.values()])
+    prior = _even_weights(candidates, [name for name in candidates if name in TRUSTED] or list(candidates), folds)
+    return dict(zip(candidates, revise(prior, errors, sample.w, folds, sample.cluster, OUTCOME_DOUBT).T, strict=True))
+
+
+def _weigh_effects(
+    nuisances: Nuisances, candidates: Mapping[str, Candidate], prior: Array, scores: Array, focus: Array
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Weights as for the outcomes but in a column per contrast, and each candidate's loss in each contrast."""
+    sample, weights, losses = nuisances.sample, [], []
+    for column, w in enumerate(sample.w * focus.T):
+        errors = np.column_stack([each.effects[:, column] - scores[:, column] for each in candidates.values()])
+        weights.append(revise(prior, errors, w, nuisances.folds, sample.cluster, EFFECT_DOUBT))
+        losses.append(np.average(errors**2, axis=0, weights=w))
+    by_name = [dict(zip(candidates, np.transpose(part), strict=True)) for part in (weights, losses)]
+    return by_name[0], by_name[1]
+
+
+def _even_weights(names: Iterable[str], chosen: Sequence[str], folds: Array) -> Array:
+    return np.tile([(name in chosen) / len(chosen) for name in names], (folds.max() + 2, 1))
 
 
 def _overlap(nuisances: Nuisances) -> Array:
@@ -166,12 +190,15 @@ def _overlap(nuisances: Nuisances) -> Array:
 def _mix(candidates: Mapping[str, Candidate], weights: Mapping[str, Array], binary: bool) -> RowEffects:
     """The mean of the weighted mixture of the candidates, with a normal interval of the mixture's variance.
 
-    A candidate without a variance borrows the forest's, and no row is known better than a constant effect would be.
+    A candidate without a variance borrows the forest's. One that assumes a simple effect is too sure of itself, so no
+    variance may be below that of the surest candidate that lets the effect vary freely, or that of the constant.
     """
     effect = sum(weights[name] * each.effects for name, each in candidates.items())
-    variance = np.zeros(np.shape(effect))
+    forest, variance = candidates["forest"].variances, np.zeros(np.shape(effect))
+    free = [candidates[name].variances for name in FREE if name in candidates]
+    floor = np.maximum(np.min(free or [forest], axis=0), candidates["constant"].variances)
     for name, each in candidates.items():
-        own = np.where(np.isnan(each.variances), candidates["forest"].variances, each.variances)
-        variance += weights[name] * (np.maximum(own, candidates["constant"].variances) + (each.effects - effect) ** 2)
+        own = np.where(np.isnan(each.variances), forest, each.variances)
+        variance += weights[name] * (np.maximum(own, floor) + (each.effects - effect) ** 2)
     reach, limit = ndtri(0.975) * np.sqrt(variance), 1 if binary else np.inf
     return RowEffects(*(np.clip(values, -limit, limit) for values in (effect, effect - reach, effect + reach)))

@@ -24,6 +24,7 @@ from elsewise.estimators.metalearners.plug_in import gaps
 DRAWS_PER_CHAIN = 30
 MOST_COLUMNS_CURVED = 10
 FOREST_TREES = 500
+LARGEST_KURTOSIS = 6
 # Past this many rows, the sampled trees and the regressions cost far more than they add.
 MOST_ROWS_SAMPLED = 100_000
 
@@ -103,7 +104,8 @@ def outcome_candidates(nuisances: Nuisances, n_trees: int, n_burn: int | None) -
     found = {name: Candidate(BoostedOutcomes(boosted.model), boosted.values, np.nan * boosted.values[:, 1:])}
     if len(sample) > MOST_ROWS_SAMPLED:
         return found
-    w = _evidence_weights(sample, sample.y - boosted.values[np.arange(len(sample)), sample.t])
+    residuals = sample.y - boosted.values[np.arange(len(sample)), sample.t]
+    w = _evidence_weights(sample, residuals)
     # More rows make a sharper posterior, which takes longer to find, until time matters more.
     n_burn = int(max(min(len(sample) / 2.5, 1e7 / len(sample)), 400)) if n_burn is None else n_burn
     splits, codes = Splits.learn(sample, nuisances.propensity())
@@ -112,16 +114,20 @@ def outcome_candidates(nuisances: Nuisances, n_trees: int, n_burn: int | None) -
         "BART": [Term(n_trees, columns, 1.0, adaptive=True, sparse=True)],
         "BCF": causal_terms(splits, sample, n_trees, max(n_trees // 3, 1), sparse=True),
     }
+    if not sample.schema.binary and np.mean(residuals**4) > LARGEST_KURTOSIS * np.mean(residuals**2) ** 2:
+        # It fits the bulk and not the mean, so where the tails are one-sided the held-out error will reject it.
+        models["robust BCF"] = models["BCF"]
     usage = np.zeros((folds.max() + 1, sample.x.shape[1]))
     for k, (name, terms) in enumerate(models.items()):
-        model = TreeModel(sample, splits, codes, terms)
+        model = TreeModel(sample, splits, codes, terms, robust=name == "robust BCF")
         found[name], counts = _tree_candidate(model, w, folds, n_burn, [nuisances.random_state, k])
         usage += counts
     return found | {
-        "baseline risk": _regression_candidate(sample, w, folds, None, departures=False),
-        "linear": _regression_candidate(sample, w, folds, None, departures=True),
-        "smooth baseline": _regression_candidate(sample, w, folds, usage, departures=False),
-        "smooth": _regression_candidate(sample, w, folds, usage, departures=True),
+        "baseline risk": _regression_candidate(sample, w, folds, None, departures=0.0),
+        "linear": _regression_candidate(sample, w, folds, None, departures=1.0),
+        "smooth baseline": _regression_candidate(sample, w, folds, usage, departures=0.0),
+        # Among so many terms, some would earn a departure by chance under the usual prior.
+        "smooth": _regression_candidate(sample, w, folds, usage, departures=0.25),
     }
 
 
@@ -177,7 +183,7 @@ def _tree_candidate(model: TreeModel, w: Array, folds: Array, n_burn: int, seed:
     return Candidate(final, *_in_row_order(predicted, folds)), np.array(usage)
 
 
-def _regression_candidate(sample: Sample, w: Array, folds: Array, usage: Array | None, departures: bool) -> Candidate:
+def _regression_candidate(sample: Sample, w: Array, folds: Array, usage: Array | None, departures: float) -> Candidate:
     """Linear terms of every covariate or, given the trees' ``usage`` by fold, curves in those that they used most."""
     n_folds = folds.max() + 1
 

@@ -25,14 +25,13 @@ from elsewise.engines.scores.posterior import in_blocks
 MOST_COEFFICIENTS = 240
 MOST_ROWS = 30_000
 MOST_STEPS = 15
-# Departures enter at this fraction of their size, so that their prior starts out sceptical.
-DEPARTURE_SCALE = 0.2
 
 
 @dataclass(frozen=True)
 class Regression(Stored):
     """It uses the ``kept`` terms of the covariates at ``columns``. ``loadings`` holds each arm's ``z``.
 
+    The terms' departures start from a prior ``departures`` times as wide as their shared parts', and 0 leaves them out.
     The link goes on as a straight line where the index leaves ``limits``. A binary outcome has the logit instead.
     """
 
@@ -41,7 +40,7 @@ class Regression(Stored):
     kept: Array
     loadings: Array
     linked: bool
-    departures: bool
+    departures: float
     binary: bool
     scale: tuple[float, float]
     coefficients: Array
@@ -56,7 +55,7 @@ class Regression(Stored):
     def margins(self, terms: Array, arms: Array) -> tuple[Array, Array]:
         """The mean outcome before any logit, and its gradient in the coefficients."""
         z, theta = self.loadings[arms], self.coefficients
-        crossed = np.hstack([terms[:, :1], DEPARTURE_SCALE * terms[:, 1:]]) if self.departures else terms[:, :1]
+        crossed = np.hstack([terms[:, :1], self.departures * terms[:, 1:]]) if self.departures else terms[:, :1]
         gradient = np.hstack([terms, *(crossed * column[:, None] for column in z.T)])
         margin = gradient @ theta[: gradient.shape[1]]
         if not self.linked:
@@ -84,7 +83,7 @@ class Regression(Stored):
 
 
 def fit_regression(
-    sample: Sample, w: Array, folds: Array, columns: Array, curved: bool, departures: bool
+    sample: Sample, w: Array, folds: Array, columns: Array, curved: bool, departures: float
 ) -> Regression:
     """Fit to the rows of positive ``w``: with ``curved``, on smooth terms and products; else through the link."""
     binary, rows, n_arms = sample.schema.binary, thin(np.flatnonzero(w), MOST_ROWS), sample.n_arms
@@ -94,7 +93,7 @@ def fit_regression(
     terms, groups = features.terms(table[rows])
     y, w, arms = y[rows], w[rows].astype(np.float32).astype(float), sample.t[rows]
     kept = np.flatnonzero(np.append(True, (groups == 0) | curved))
-    kept = kept[strongest_terms(terms[:, kept], y, w, max(MOST_COEFFICIENTS // n_arms**departures, 4))]
+    kept = kept[strongest_terms(terms[:, kept], y, w, max(MOST_COEFFICIENTS // (n_arms if departures else 1), 4))]
     terms, groups, linked = terms[:, kept].astype(float), groups[kept[1:] - 1], not (curved or binary)
     # The arms' shifts, and each group's departures, get groups of their own, as do the link's three parts.
     first = groups.max(initial=0) + 1

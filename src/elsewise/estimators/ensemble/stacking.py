@@ -1,15 +1,9 @@
-"""Convex weights for candidates, from their held-out errors.
-
-Both functions return a line of weights for each fold, chosen without that fold's rows, and then a line from all rows.
-"""
+"""Convex weights for candidates, from their held-out errors."""
 
 import numpy as np
 from scipy.optimize import nnls
 
 from elsewise.core.arrays import Array
-
-# Weights move halfway from the prior to the best fit when that gains as much as this many chance parameters would.
-DOUBT = 8.0
 
 
 def simplex_weights(gram: Array) -> Array:
@@ -21,19 +15,18 @@ def simplex_weights(gram: Array) -> Array:
     return weights / weights.sum()
 
 
-def stack(errors: Array, w: Array, folds: Array) -> Array:
-    """Least squares, on a column of ``errors`` per candidate."""
-    return np.array([simplex_weights(gram) for gram in _grams(errors, w, folds)])
+def revise(prior: Array, errors: Array, w: Array, folds: Array, cluster: Array, doubt: float) -> Array:
+    """Move from the ``prior`` weights towards least squares, as far as the gain stands out from the noise.
 
-
-def revise(prior: Array, errors: Array, w: Array, folds: Array, cluster: Array) -> Array:
-    """Move from the ``prior`` weights towards least squares, as far as the gain stands out from the noise."""
+    ``errors`` has a column per candidate. The weights have a line for each fold, chosen without that fold's rows, and
+    then a line from all rows. They move halfway when the gain is what ``doubt`` useless parameters would gain.
+    """
     chance_gain = np.sum(np.bincount(cluster, w * (errors @ prior[-1])) ** 2) / w.sum()
     revised = []
     for before, gram in zip(prior, _grams(errors, w, folds), strict=True):
         best = simplex_weights(gram)
         gain = max(before @ gram @ before - best @ gram @ best, 0)
-        revised.append(before + (best - before) * (gain and gain / (gain + DOUBT * chance_gain)))
+        revised.append(before + (best - before) * (gain and gain / (gain + doubt * chance_gain)))
     return np.array(revised)
 
 
