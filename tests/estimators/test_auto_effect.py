@@ -93,6 +93,7 @@ def test_a_training_row_cannot_see_its_own_outcome():
 
 def test_a_large_table_skips_the_costly_candidates(monkeypatch):
     monkeypatch.setattr(candidates, "MOST_ROWS_SAMPLED", 500)
+    monkeypatch.setattr(candidates, "FEWEST_ROWS_BOOSTED", 500)
     frame = confounded(1000)
     fit = AutoEffect().fit(as_data(frame))
     assert set(fit.candidates().index) == {"boosting", "forest", "DR-learner", "constant", "no effect"}

@@ -78,8 +78,9 @@ class AutoEffect(CrossFittedEstimator[AutoEffectFit]):
 
     Models of the outcome (BART, BCF, boosting and sparse regressions) are weighed on their held-out error. They are
     joined by models of the effect alone (a causal forest, a DR-learner, a constant, and no effect), and the weights are
-    revised on the held-out doubly robust loss. ``candidates()`` shows the result. Past 100,000 rows, boosting is the
-    only model of the outcome. If only some covariates are modifiers, only the models of the effect get weight in it.
+    revised on the held-out doubly robust loss. ``candidates()`` shows the result. Boosting and the DR-learner
+    join from 10,000 rows, and past 100,000 boosting is the only model of the outcome. If only some covariates are
+    modifiers, the effect comes from the four models of the effect alone.
 
     A training row's effect comes from models, and weights, that were fitted without its fold.
 
@@ -88,9 +89,9 @@ class AutoEffect(CrossFittedEstimator[AutoEffectFit]):
     n_trees : int, default 100
         For BART and for BCF.
     n_burn : int, optional
-        Sweeps before each chain's first draw; the rest of the chain grows with it. Default: 400 to 2,000, by the rows.
+        Sweeps before each chain's first draw; the rest of the chain grows with it. Default: 400 to 2,000.
     outcome_model : scikit-learn learner, optional
-        Takes the place of boosting among the candidates.
+        Joins the candidates, in place of boosting.
     propensity_model, estimand, folds, random_state, n_jobs
         As for `AIPW`.
 

@@ -27,6 +27,8 @@ FOREST_TREES = 500
 LARGEST_KURTOSIS = 6
 # Past this many rows, the sampled trees and the regressions cost far more than they add.
 MOST_ROWS_SAMPLED = 100_000
+# The default learner calibrates itself on its held-out predictions, which in a small table flatters their loss.
+FEWEST_ROWS_BOOSTED = 10_000
 
 
 class Predictor(Protocol):
@@ -104,6 +106,8 @@ def outcome_candidates(nuisances: Nuisances, n_trees: int, n_burn: int | None) -
     found = {name: Candidate(BoostedOutcomes(boosted.model), boosted.values, np.nan * boosted.values[:, 1:])}
     if len(sample) > MOST_ROWS_SAMPLED:
         return found
+    if nuisances.outcome_model is None and len(sample) < FEWEST_ROWS_BOOSTED:
+        found = {}
     residuals = sample.y - boosted.values[np.arange(len(sample)), sample.t]
     w = _evidence_weights(sample, residuals)
     # More rows make a sharper posterior, which takes longer to find, until time matters more.
@@ -138,17 +142,20 @@ def effect_candidates(nuisances: Nuisances, outcomes: Array, scores: Array, focu
     t = (sample.t[:, None] == np.arange(1, sample.n_arms)) - propensity[:, 1:]
     y = sample.y - np.sum(outcomes * propensity, axis=1)
     forest = grow_forest(x, encoder, t, y, sample.w, sample.cluster, n_trees=FOREST_TREES, random_state=seed)
-    regressed, w = regress_effects(nuisances, scores, focus), sample.w[:, None] * focus
+    w = sample.w[:, None] * focus
     means = [weighted_mean(column, weights) for column, weights in zip(scores.T, w.T, strict=True)]
     variances = np.array([spread(mean.influence, sample.cluster)[0] ** 2 for mean in means])
     others = np.array([np.average(scores[folds != k], 0, w[folds != k]) for k in range(folds.max() + 1)])
     constant = ConstantEffects(np.array([mean.value for mean in means]), variances)
-    return {
+    found = {
         "forest": Candidate(ForestEffects(forest, sample.schema), *_from_effects(*forest.predict(x, sample.cluster))),
-        "DR-learner": Candidate(RegressedEffects(regressed.model), *_from_effects(regressed.values, np.nan)),
         "constant": Candidate(constant, *_from_effects(others[folds], variances)),
         "no effect": Candidate(ConstantEffects(0 * variances, variances), *_from_effects(0 * scores, variances)),
     }
+    if len(sample) >= FEWEST_ROWS_BOOSTED or x.shape[1] < sample.x.shape[1]:
+        regressed = regress_effects(nuisances, scores, focus)
+        found["DR-learner"] = Candidate(RegressedEffects(regressed.model), *_from_effects(regressed.values, np.nan))
+    return found
 
 
 def _from_effects(effects: Array, variances: Array | float) -> tuple[Array, Array]:
