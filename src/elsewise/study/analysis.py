@@ -13,6 +13,7 @@ from elsewise.core.fit import EffectFit, Fit
 from elsewise.core.sample import Sample
 from elsewise.core.threads import progress, thread_limit
 from elsewise.engines.scores.overlap import WIDEST_FIRST
+from elsewise.estimators.ensemble.auto_effect import AutoEffect
 from elsewise.estimators.forests.causal_forest import CausalForest
 from elsewise.estimators.weighting.difference import DifferenceInMeans
 from elsewise.evaluation.policy import Policy, PolicyTree
@@ -167,7 +168,8 @@ def _widest_supported(data: CausalData, candidates: list[Estimator]) -> tuple[Es
 def _effect_fit(data: CausalData, fit: Fit, shared: dict) -> EffectFit | None:
     if isinstance(fit, EffectFit):
         return fit
-    return if_possible(CausalForest(n_trees=TREES, **shared).fit, data)
+    estimator = AutoEffect(**shared) if data.sample.n_arms else CausalForest(n_trees=TREES, **shared)
+    return if_possible(estimator.fit, data)
 
 
 def _naive(sample: Sample) -> Fit | None:

@@ -72,8 +72,7 @@ def fit_blend(
     ``redundancy`` is how many rows carry one row's worth of evidence, and strengthens every prior that much.
     """
     w = w / w[w > 0].mean() / redundancy
-    centre = 0.0 if binary else float(w @ y / w.sum())
-    spread = 1.0 if binary else float(np.sqrt(w @ (y - centre) ** 2 / w.sum()))
+    centre, spread = target_scale(y, w, binary)
     y = ((y - centre) / spread).astype(np.float32).astype(float)
     features, table = Features.learn(x, encoder, y, w, folds, binary)
     usable, n_folds = np.flatnonzero(w), folds.max() + 1
@@ -103,6 +102,12 @@ def fit_blend(
     bends = _calibrate(list(_pieces(margin, knots).T), y, w, binary, doubt=0.1)
     blend = Blend(features, coefficients, trees, mix, knots, bends, binary, (centre, spread))
     return blend, blend.combine(linear, boosted)
+
+
+def target_scale(y: Array, w: Array, binary: bool) -> tuple[float, float]:
+    """The centre and spread that standardise a target. A binary one stays as it is."""
+    centre = float(w @ y / w.sum())
+    return (0.0, 1.0) if binary else (centre, float(np.sqrt(w @ (y - centre) ** 2 / w.sum())))
 
 
 def strongest_terms(design: Array, y: Array, w: Array, most: int = MOST_TERMS) -> Array:

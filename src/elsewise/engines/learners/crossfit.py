@@ -11,7 +11,7 @@ from elsewise.core.arrays import Array
 from elsewise.core.encoding import Encoder
 from elsewise.core.errors import FitError, SettingError
 from elsewise.core.storage import Stored
-from elsewise.engines.learners.blend import fit_blend
+from elsewise.engines.learners.blend import fit_blend, target_scale
 
 
 class Model(Protocol):
@@ -82,7 +82,7 @@ def cross_fit(
     if learner is None:
         return fit_blend(x, encoder, y, w, folds, binary, random_state, _design_effect(y, w, cluster))
     design = encoder.design(x)
-    centre, spread = (0.0, 1.0) if binary else (float(y[w > 0].mean()), float(y[w > 0].std()))
+    centre, spread = target_scale(y, w, binary)
     target = (y - centre) / spread
     trains = [(w > 0) & (folds != k) for k in range(folds.max() + 1)]
     fitted = tuple(fit_learner(learner, design[rows], target[rows], w[rows], binary, random_state) for rows in trains)
