@@ -1,3 +1,4 @@
+from .blocks import role_blocks as role_blocks
 from .dataset import Dataset as Dataset
 from .loaders import load_coat as load_coat
 from .loaders import load_hillstrom as load_hillstrom
@@ -7,7 +8,20 @@ from .loaders import load_law_school as load_law_school
 from .loaders import load_pension_401k as load_pension_401k
 from .loaders import load_prop99 as load_prop99
 from .loaders import load_twins as load_twins
+from .panels import feedback_panel as feedback_panel
+from .panels import shared_confounder_panel as shared_confounder_panel
+from .panels import staggered_panel as staggered_panel
 from .simulators import hahn as hahn
 from .simulators import kang_schafer as kang_schafer
 from .simulators import nie_wager as nie_wager
 from .simulators import wager_athey as wager_athey
+from .text import news as news
+from .treatments import Simulation as Simulation
+from .treatments import airline_demand as airline_demand
+from .treatments import dose_curve as dose_curve
+from .treatments import dose_waves as dose_waves
+from .treatments import factorial as factorial
+from .treatments import many_arms as many_arms
+from .treatments import schooling as schooling
+from .treatments import small_world as small_world
+from .treatments import treatment_paths as treatment_paths

@@ -1,0 +1,1 @@
+"""Many arms, doses, factors, sequences and structured treatments."""
