@@ -3,13 +3,18 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from elsewise.core.storage import Stored
 from elsewise.engines.nn.feeds import Batch
-from elsewise.engines.nn.layers import MLP, Heads, Tensor
-from elsewise.engines.nn.penalties import outcome_loss, own_column, weighted_mean
+from elsewise.engines.nn.layers import MLP, Heads, LinkedHeads, Tensor
+from elsewise.engines.nn.penalties import cross_entropy, outcome_loss, own_column, weighted_mean
 from elsewise.engines.nn.trainer import Losses, Network
+
+# Errors below a hundredth of the outcome's spread count as none.
+LEAST_NOISE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -21,12 +26,14 @@ class Shape(Stored):
     n_rows: int
     width: int
     depth: int
+    binary: bool = False
 
-    def encoder(self, rng: np.random.Generator, n_outputs: int | None = None) -> MLP:
-        return MLP([self.n_inputs, *[self.width] * (self.depth - 1), n_outputs or self.width], rng)
+    def encoder(self, rng: np.random.Generator, n_outputs: int | None = None, copies: int | None = None) -> MLP:
+        sizes = [self.n_inputs, *[self.width] * (self.depth - 1), n_outputs or self.width]
+        return MLP(sizes, rng, copies, shortcut=self.depth > 1)
 
     def heads(self, rng: np.random.Generator, n_inputs: int | None = None) -> Heads:
-        return Heads([n_inputs or self.width, *[self.width] * max(self.depth - 1, 1)], self.n_arms, rng)
+        return LinkedHeads([n_inputs or self.width, *[self.width] * max(self.depth - 1, 1)], self.n_arms, rng)
 
 
 class ArmNetwork(Network):
@@ -69,6 +76,24 @@ class TwoHeaded(ArmNetwork):
         return {}
 
 
+def arm_masses(batch: Batch, n_arms: int = 2) -> Tensor:
+    """A line per arm, with the weights of its rows and 0 for the others."""
+    return jax.nn.one_hot(batch["arm"], n_arms, axis=0) * batch["w"]
+
+
+def treatment_loss(logits: Tensor, batch: Batch) -> Tensor:
+    """The cross-entropy of the arm, with the arms weighted equally."""
+    return cross_entropy(logits, batch["arm"], batch["w"] * batch["arm_weight"])
+
+
 def factual_loss(outcomes: Tensor, batch: Batch, w: Tensor = 1.0) -> Tensor:
+    """The negative log-likelihood up to a constant: cross-entropy, or half the log of each arm's mean squared error.
+
+    The log measures errors against each arm's own noise. A penalty therefore means the same however predictable the
+    outcome is, and a noisy arm does not stop the training of a precise one.
+    """
     losses = outcome_loss(own_column(outcomes, batch["arm"]), batch["y"], batch["binary"])
-    return weighted_mean(losses, batch["w"] * batch["arm_weight"] * w)
+    masses = arm_masses(batch, outcomes.shape[1]) * batch["arm_weight"] * w
+    means = masses @ losses / jnp.maximum(masses.sum(axis=1), 1e-8)
+    by_arm = jnp.where(batch["binary"], means, jnp.log1p(means / LEAST_NOISE) / 2)
+    return weighted_mean(by_arm, masses.sum(axis=1))

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from elsewise.core import plots
 from elsewise.core.arrays import Array
 from elsewise.core.catalogue import find_class
 from elsewise.core.encoding import Encoder
-from elsewise.core.errors import FitError
+from elsewise.core.errors import FitError, SettingError
 from elsewise.core.estimator import FitType
 from elsewise.core.fit import BalancedFit, OutcomeFit
 from elsewise.core.results import RowEffects
@@ -22,10 +22,10 @@ from elsewise.core.storage import Stored
 from elsewise.engines.learners.folds import assign_folds, thin
 from elsewise.engines.learners.modifiers import ModifierEffects, average_over_others
 from elsewise.engines.learners.nuisances import CrossFittedEstimator, Nuisances
-from elsewise.engines.nn.arms import ArmNetwork, Shape
+from elsewise.engines.nn.arms import Shape
 from elsewise.engines.nn.feeds import Feed, Sampler, stratified, stratum_weights
 from elsewise.engines.nn.settings import NeuralSettings, training_plot
-from elsewise.engines.nn.trainer import apply, weights_of, with_weights
+from elsewise.engines.nn.trainer import Network, apply, weights_of, with_weights
 from elsewise.engines.scores.doubly_robust import effect_fit_fields
 from elsewise.engines.scores.overlap import support
 
@@ -34,11 +34,31 @@ if TYPE_CHECKING:
 
 # Inputs are held within this many standard deviations, so that one wild value cannot throw a network.
 INPUT_RANGE = 6.0
+# Each network of an ensemble, with the rows that it never trained on.
+Members = list[tuple[Any, Array]]
 
 
 def inputs(encoder: Encoder, x: Array) -> Array:
-    blocks = (encoder.design(x[start : start + 16_384]).astype(np.float32) for start in range(0, len(x), 16_384))
-    return np.concatenate([block.clip(-INPUT_RANGE, INPUT_RANGE) for block in blocks])
+    """The design, followed by columns of zeros up to a multiple of 8, so that like tables share a compilation."""
+    n_terms = len(encoder.term_sources())
+    design = np.zeros((len(x), n_terms + -n_terms % 8), np.float32)
+    for start in range(0, len(x), 16_384):
+        rows = slice(start, start + 16_384)
+        design[rows, :n_terms] = encoder.design(x[rows]).clip(-INPUT_RANGE, INPUT_RANGE)
+    return design
+
+
+def by_covariate(encoder: Encoder, values: Array) -> pd.DataFrame:
+    """Numbers with a line per column of `inputs`, summed into a line per covariate."""
+    sources = encoder.term_sources()
+    return pd.DataFrame(values[: len(sources)]).groupby(sources).sum().set_axis(encoder.names)
+
+
+class Readout(Protocol):
+    """A model fitted to a trained network's representation, which predicts in place of its heads."""
+
+    def predict(self, representation: Array) -> Array:
+        """Each arm's scaled outcome, or its chance."""
 
 
 @dataclass(frozen=True)
@@ -64,13 +84,21 @@ class OutcomeScale(Stored):
             raise FitError("The network's predictions are not finite. Lower learning_rate.")
         return expit(outputs) if self.binary else self.centres + self.spreads * outputs
 
+    def predict(self, network: Network, readout: Readout | None, design: Array) -> Array:
+        """Each arm's outcome in its own units."""
+        if readout is None:
+            return self.restore(apply(network, "outcomes", design))
+        found = readout.predict(apply(network, "represent", design))
+        return found.clip(0, 1) if self.binary else self.restore(found)
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class NeuralFit(OutcomeFit, BalancedFit):
+class NeuralOutcomeFit(OutcomeFit):
     """An ensemble of networks. ``curves`` has each one's losses by step."""
 
     shape: Shape
     parameters: tuple[dict[str, Array], ...]
+    readouts: tuple[Readout | None, ...]
     scale: OutcomeScale
     curves: pd.DataFrame
     by_modifiers: ModifierEffects | None
@@ -104,7 +132,8 @@ class NeuralFit(OutcomeFit, BalancedFit):
 
     def outcomes_encoded(self, x: Array) -> Array:
         design = inputs(self.schema.encoder, x)
-        return np.mean([self.scale.restore(apply(network, "outcomes", design)) for network in self.networks], axis=0)
+        members = zip(self.networks, self.readouts, strict=True)
+        return np.mean([self.scale.predict(network, readout, design) for network, readout in members], axis=0)
 
     def predict_encoded(self, x: Array) -> RowEffects:
         if self.by_modifiers:
@@ -116,16 +145,24 @@ class NeuralFit(OutcomeFit, BalancedFit):
         return apply(self.networks[0], "represent", inputs(self.schema.encoder, x))
 
 
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class NeuralFit(NeuralOutcomeFit, BalancedFit):
+    """An ensemble whose averages come from doubly robust scores."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class NeuralEstimator(NeuralSettings, CrossFittedEstimator[FitType]):
-    """A method supplies `network`, and the `_strengths` of its losses."""
+    """A method supplies `network`, and a setting named after each of its penalties."""
 
+    width: int = 32
+    learning_rate: float = 0.01
     estimand: str = "ate"
     # One arm's outcomes may spread far more than another's. A network that compares arms' outputs must turn this off.
     scales_each_arm: ClassVar[bool] = True
 
     @abstractmethod
-    def network(self, shape: Shape, rng: np.random.Generator) -> ArmNetwork: ...
+    def network(self, shape: Shape, rng: np.random.Generator) -> Network:
+        """One with the methods of an `ArmNetwork`. It needs no ``outcomes`` if the method has a `_readout`."""
 
     def _fit(self, sample: Sample) -> Any:
         return NeuralFit(**self._fields(sample))
@@ -145,27 +182,45 @@ class NeuralEstimator(NeuralSettings, CrossFittedEstimator[FitType]):
         floats = {name: values.astype(np.float32) for name, values in numbers.items()}
         return floats | {"x": inputs(sample.schema.encoder, sample.x), "arm": sample.t.astype(np.int32)}
 
+    def _constants(self, sample: Sample, columns: dict[str, Array]) -> dict[str, Any]:
+        """What every batch holds besides its rows."""
+        return {"binary": np.bool_(sample.schema.binary)}
+
+    def _readout(self, network: Any, columns: dict[str, Array], rows: Array) -> Readout | None:
+        """What predicts in place of the network's heads, if anything, learned from its training ``rows``."""
+        return None
+
+    def _results(self, nuisances: Nuisances, training: RowEffects, outcomes: Array, members: Members) -> dict[str, Any]:
+        """The fields of an `EffectFit`, and any of the method's own."""
+        return effect_fit_fields(nuisances, training, self.estimand, outcomes)
+
     def _fields(self, sample: Sample) -> dict[str, Any]:
         nuisances, scale = self.nuisances(sample), OutcomeScale.of(sample, self.scales_each_arm)
         support(nuisances)  # Separated arms should fail before the costly part.
+        if self._batch_size(len(sample)) < 2 * sample.n_arms:
+            raise SettingError(f"A batch needs two rows of each arm. Raise batch_size to {2 * sample.n_arms} or more.")
         columns, folds = self._columns(nuisances, scale), assign_folds(sample, self.n_networks, self.random_state)
-        shape = Shape(columns["x"].shape[1], sample.n_arms, len(sample), self.width, self.depth)
+        shape = Shape(columns["x"].shape[1], sample.n_arms, len(sample), self.width, self.depth, scale.binary)
+        constants = self._constants(sample, columns)
 
-        def prepare(rows: Array, held: Array, rng: np.random.Generator) -> tuple[ArmNetwork, Feed]:
+        def prepare(rows: Array, held: Array, rng: np.random.Generator) -> tuple[Network, Feed]:
             sampler = self._sampler(rows, columns, self._batch_size(len(sample)))
-            return self.network(shape, rng), Feed.of_rows(columns, sampler, held, {"binary": np.bool_(scale.binary)})
+            return self.network(shape, rng), Feed.of_rows(columns, sampler, held, constants)
 
         networks, curves = self._train_ensemble(folds, prepare, self.random_state)
-        outcomes = np.empty((len(sample), sample.n_arms))
-        for fold, network in enumerate(networks):
-            outcomes[folds == fold] = scale.restore(apply(network, "outcomes", columns["x"][folds == fold]))
+        members = [(network, np.flatnonzero(folds == fold)) for fold, network in enumerate(networks)]
+        outcomes, readouts = np.empty((len(sample), sample.n_arms)), []
+        for network, held in members:
+            readouts.append(self._readout(network, columns, np.delete(np.arange(len(sample)), held)))
+            outcomes[held] = scale.predict(network, readouts[-1], columns["x"][held])
         by_modifiers, effects = average_over_others(nuisances, outcomes[:, 1:] - outcomes[:, :1])
         return {
             "origin": self._origin(sample),
             "shape": shape,
             "parameters": tuple(map(weights_of, networks)),
+            "readouts": tuple(readouts),
             "scale": scale,
             "curves": curves,
             "by_modifiers": by_modifiers,
-            **effect_fit_fields(nuisances, RowEffects(effects), self.estimand, outcomes),
+            **self._results(nuisances, RowEffects(effects), outcomes, members),
         }

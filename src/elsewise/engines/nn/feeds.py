@@ -11,7 +11,7 @@ from elsewise.core.arrays import Array
 Batch = dict[str, Any]
 # Given a generator and a number of steps: each step's rows.
 Sampler = Callable[[np.random.Generator, int], Array]
-BLOCK_SIZES = (256, 1024, 8192)
+BLOCK_SIZES = (256, 2048, 8192)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from elsewise.engines.nn.layers import Tensor, unit_length
 
@@ -56,16 +57,47 @@ def kernel_mmd(rows: Tensor, first: Tensor, second: Tensor) -> Tensor:
 
 def wasserstein(rows: Tensor, first: Tensor, second: Tensor) -> Tensor:
     """The earth mover's distance, by Sinkhorn's scaling. The plan is optimal, so it needs no gradient of its own."""
-    a, b = (w / jnp.maximum(w.sum(), 1e-8) for w in (first, second))
+    a, b = _shares(first), _shares(second)
     costs = jnp.sqrt(squared_distances(rows, rows) + 1e-6)
-    fixed = jax.lax.stop_gradient(costs)
-    kernel = jnp.exp(-10 * fixed / (a @ fixed @ b + 1e-8)) + 1e-6
+    kernel = _sinkhorn_kernel(costs, a, b)
     v = jax.lax.fori_loop(0, SINKHORN_ROUNDS, lambda _, v: b / (a / (kernel @ v + 1e-20) @ kernel + 1e-20), b)
     u = a / (kernel @ v + 1e-20)
     return u @ (kernel * costs) @ v * _both_present(first, second)
 
 
+def wasserstein_barycentre(rows: Tensor, masses: Tensor) -> Tensor:
+    """The weights on ``rows`` that cost least to move to the lines of ``masses``, in squares."""
+    shares = _shares(masses)
+    kernel = _sinkhorn_kernel(squared_distances(rows, rows), shares.mean(axis=0), shares.mean(axis=0))
+
+    def project(_: int, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        arriving = shares / (state[0] @ kernel + 1e-20) @ kernel + 1e-20
+        centre = jnp.exp(jnp.log(arriving).mean(axis=0))
+        return centre / arriving, centre
+
+    return jax.lax.fori_loop(0, SINKHORN_ROUNDS, project, (jnp.ones_like(shares), shares[0]))[1]
+
+
+def imbalance(representation: Tensor, masses: Tensor, distance: str = "mmd", across: str = "pairs") -> Tensor:
+    """The mean distance between all "pairs" of arms, or from each arm to their "barycentre", whatever the scale."""
+    rows, measure = scale_free(representation), DISTANCES[distance]
+    if across == "pairs":
+        first, second = (masses[side] for side in np.triu_indices(len(masses), 1))
+        return jax.vmap(measure, (None, 0, 0))(rows, first, second).mean()
+    # Under either MMD, the barycentre is the even mixture.
+    centre = wasserstein_barycentre(rows, masses) if distance == "wasserstein" else _shares(masses).mean(axis=0)
+    return jax.vmap(measure, (None, 0, None))(rows, masses, centre).mean()
+
+
 DISTANCES = {"mmd": linear_mmd, "kernel_mmd": kernel_mmd, "wasserstein": wasserstein}
+
+
+def _shares(masses: Tensor) -> Tensor:
+    return masses / jnp.maximum(masses.sum(axis=-1, keepdims=True), 1e-8)
+
+
+def _sinkhorn_kernel(costs: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return jax.lax.stop_gradient(jnp.exp(-10 * costs / (a @ costs @ b + 1e-8)) + 1e-12)
 
 
 def _both_present(first: Tensor, second: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The settings that every neural estimator has, and the ensemble of one network per fold that it trains."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,14 +36,20 @@ class NeuralSettings:
             require_count(name, getattr(self, name), least)
         if self.batch_size is not None:
             require_count("batch_size", self.batch_size, 8)
-        for name in ("learning_rate", "weight_decay"):
-            require_between(name, getattr(self, name), 0)
-        for name, strength in self._strengths(1000).items():
-            require_between(f"The strength of the {name} penalty", strength, 0)
+        for name, value in self._numbers().items():
+            require_between(name, value, 0)
+
+    def _numbers(self) -> dict[str, float]:
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.type is float}
 
     def _strengths(self, n_rows: int) -> dict[str, float]:
-        """The multiplier of each named loss that does not count just once."""
-        return {}
+        """The multiplier of each named loss that does not count just once. Default: the setting of the same name."""
+        return self._numbers()
+
+    def search_space(self) -> dict[str, list[Any]]:
+        """The values that `elsewise.evaluation.tune` tries by default: each setting as it is, and on either side."""
+        around = {name: [value / 3, value, value * 3] for name, value in self._numbers().items() if value}
+        return around | {"width": [max(self.width // 2, 1), self.width, self.width * 2]}
 
     def _batch_size(self, n_rows: int) -> int:
         return self.batch_size or (128 if n_rows < 20_000 else 512)
