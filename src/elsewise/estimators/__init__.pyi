@@ -10,6 +10,7 @@ from .fusion.cerl import CERL as CERL
 from .fusion.correction import TrialCorrection as TrialCorrection
 from .fusion.face import FACE as FACE
 from .fusion.transport import TransportedEffect as TransportedEffect
+from .instruments.deep_iv import DeepIV as DeepIV
 from .instruments.double_ml import DoubleMLIV as DoubleMLIV
 from .instruments.two_stage import TwoStageLeastSquares as TwoStageLeastSquares
 from .matching.bnr import BNRMatching as BNRMatching
@@ -47,6 +48,13 @@ from .time.marginal import MarginalStructuralModel as MarginalStructuralModel
 from .time.structural import StructuralTimeSeries as StructuralTimeSeries
 from .time.synthetic import SyntheticControl as SyntheticControl
 from .treatments.dose_response import DoseResponse as DoseResponse
+from .treatments.drnet import DRNet as DRNet
+from .treatments.factorial import FactorialEffects as FactorialEffects
+from .treatments.mtal import MTAL as MTAL
+from .treatments.paths import SequentialPaths as SequentialPaths
+from .treatments.perfect_match import PerfectMatch as PerfectMatch
+from .treatments.sin import SIN as SIN
+from .treatments.vcnet import VCNet as VCNet
 from .weighting.aipw import AIPW as AIPW
 from .weighting.balancing import CBPS as CBPS
 from .weighting.balancing import EntropyBalancing as EntropyBalancing

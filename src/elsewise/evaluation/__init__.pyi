@@ -12,4 +12,5 @@ from .rosenbaum import rosenbaum_bounds as rosenbaum_bounds
 from .selection import compare as compare
 from .subgroup_effects import best_linear_projection as best_linear_projection
 from .subgroup_effects import subgroups as subgroups
+from .tuning import tune as tune
 from .uplift import qini as qini

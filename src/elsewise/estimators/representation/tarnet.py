@@ -4,19 +4,32 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from elsewise.core.estimator import FitType
 from elsewise.engines.nn.arms import ArmNetwork, Shape, TwoHeaded
 from elsewise.engines.nn.estimator import NeuralEstimator, NeuralFit
 
 
 @dataclass(frozen=True, kw_only=True)
-class TARNet(NeuralEstimator[NeuralFit]):
+class SparseEstimator(NeuralEstimator[FitType]):
+    """A neural estimator with a group lasso on its inputs, which weakens as the rows grow."""
+
+    sparsity: float = 1.5
+
+    def _strengths(self, n_rows: int) -> dict[str, float]:
+        return super()._strengths(n_rows) | {"sparsity": self.sparsity / n_rows**0.5}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TARNet(SparseEstimator[NeuralFit]):
     """A representation shared by all rows, and a head for each arm that only that arm's rows train.
+
+    Encoder and heads each have a linear path beside their layers, and each head ends in a learned link.
 
     Parameters
     ----------
-    width, depth : int, default 64 and 2
+    width, depth : int, default 32 and 2
         Units per layer, and layers in the encoder.
-    learning_rate, weight_decay : float, default 0.003 and 0.1
+    learning_rate, weight_decay : float, default 0.01 and 0.1
         For Adam, with the decay applied apart from the gradient.
     sparsity : float, default 1.5
         A group-lasso penalty on each input's weights, divided by the root of the number of rows.
@@ -42,14 +55,9 @@ class TARNet(NeuralEstimator[NeuralFit]):
     >>> from elsewise.datasets import nie_wager
     >>> from elsewise.estimators import TARNet
     >>> simulated = nie_wager("B")
-    >>> bool(TARNet(n_networks=2).fit(simulated.data()).effects().effect.corr(simulated.truth.effect) > 0.9)
+    >>> bool(TARNet(n_networks=2, width=16).fit(simulated.data()).effects().effect.corr(simulated.truth.effect) > 0.9)
     True
     """
 
-    sparsity: float = 1.5
-
     def network(self, shape: Shape, rng: np.random.Generator) -> ArmNetwork:
         return TwoHeaded(shape.encoder(rng), shape.heads(rng))
-
-    def _strengths(self, n_rows: int) -> dict[str, float]:
-        return {"sparsity": self.sparsity / n_rows**0.5}
