@@ -1,17 +1,17 @@
 """Simulation designs for many arms, doses, factors, sequences, structured treatments and instruments."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from elsewise.core.arrays import Array
 from elsewise.core.errors import require_between, require_count
 from elsewise.datasets.dataset import Dataset
-from elsewise.datasets.simulators import _generator
+from elsewise.datasets.simulators import generator
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -31,7 +31,7 @@ class Simulation(Dataset):
 
 def dose_curve(n: int = 500, *, random_state: int = 0) -> Simulation:
     """Nie, Ye, Liu and Nicolae (2021): six uniform covariates all but fix a dose between 0 and 1."""
-    rng = _generator(n, random_state)
+    rng = generator(n, random_state)
     x1, _, x3, x4, x5, _ = (x := rng.random((n, 6))).T
     score = (10 * np.sin(x[:, :3].max(axis=1)) + x[:, 2:5].max(axis=1) ** 3) / (1 + (x1 + x5) ** 2)
     score += np.sin(x3 / 2) * (1 + np.exp(x4 - x3 / 2)) + x3**2 + 2 * np.sin(x4) + 2 * x5 - 6.5
@@ -47,7 +47,7 @@ def dose_waves(n: int = 3000, *, n_arms: int = 1, n_covariates: int = 10, random
     """An outcome that waves with a confounded dose. Several arms each have a wave: ``outcome_at(rows, arm, dose)``."""
     require_count("n_arms", n_arms)
     require_count("n_covariates", n_covariates, 2)
-    rng = _generator(n, random_state)
+    rng = generator(n, random_state)
     table = _named(rng.normal(size=(n, n_covariates)))
     dose, noise = expit(0.7 * table.x2 + 1.3 * rng.normal(size=n)), rng.normal(0, 0.3, n)
 
@@ -69,7 +69,7 @@ def many_arms(
     """Arm k's outcome rests on covariates 3k + 1 to 3k + 3, the first of which also draws rows to it."""
     require_count("n_arms", n_arms, 2)
     require_count("n_covariates", n_covariates, 3 * n_arms)
-    rng = _generator(n, random_state)
+    rng = generator(n, random_state)
     table = _named(x := rng.normal(size=(n, n_covariates)))
 
     def outcome_at(rows: pd.DataFrame, arm: Any) -> Array:
@@ -83,7 +83,7 @@ def many_arms(
 
 def factorial(n: int = 3000, *, random_state: int = 0) -> Simulation:
     """Three confounded factors. Alone, ``a`` adds 1, ``b`` 2 and ``c`` nothing; ``a`` with ``b`` adds 1 more."""
-    rng = _generator(n, random_state)
+    rng = generator(n, random_state)
     table = _named(x := rng.normal(size=(n, 4)))
     given = pd.DataFrame(rng.random((n, 3)) < expit(0.4 * (x[:, :3] + x[:, 3:])), columns=list("abc")).astype(int)
 
@@ -96,7 +96,7 @@ def factorial(n: int = 3000, *, random_state: int = 0) -> Simulation:
 
 def treatment_paths(n: int = 2000, *, random_state: int = 0) -> Simulation:
     """Three stages with 2, 2 and 3 options. Each choice follows the covariates and the choice before it."""
-    rng = _generator(n, random_state)
+    rng = generator(n, random_state)
     table = _named(x := rng.normal(size=(n, 10)))
     given, before = {}, np.zeros(n)
     for stage, count in enumerate((2, 2, 3)):
@@ -111,13 +111,18 @@ def treatment_paths(n: int = 2000, *, random_state: int = 0) -> Simulation:
     return _simulate(table, pd.DataFrame(given), outcome_at, rng.normal(0, 0.5, n), treatment_type="sequence")
 
 
-def small_world(n: int = 1000, *, n_graphs: int = 200, most_nodes: int = 119, random_state: int = 0) -> Simulation:
-    """After Kaddour et al. (2021): a graph's mean path length and connectivity act beside a far larger baseline."""
+def small_world(
+    n: int = 1000, *, n_graphs: int = 200, most_nodes: int = 119, confounding: float = 20.0, random_state: int = 0
+) -> Simulation:
+    """After Kaddour et al. (2021): a graph's mean path length and connectivity act beside a far larger baseline.
+
+    ``truth`` has each row's chance of each graph, under its key.
+    """
     import networkx as nx
 
     require_count("n_graphs", n_graphs, 2)
     require_count("most_nodes", most_nodes, 10)
-    rng = _generator(n, random_state)
+    rng = generator(n, random_state)
     sizes = zip(rng.integers(10, most_nodes + 1, n_graphs).tolist(), rng.integers(3, 8, n_graphs).tolist(), strict=True)
     graphs = [nx.connected_watts_strogatz_graph(*size, rng.uniform(0.1, 1), seed=rng) for size in sizes]
     lengths = np.array([nx.average_shortest_path_length(graph) for graph in graphs])
@@ -130,15 +135,15 @@ def small_world(n: int = 1000, *, n_graphs: int = 200, most_nodes: int = 119, ra
         base, first, second = (rows[list(table)].to_numpy() @ directions).T
         return 100 * base + 0.2 * lengths[key] ** 2 * first + connectivity[key] * second
 
-    keys = _choose(20 * x**2 @ rng.random((20, n_graphs)), rng)
-    found = _simulate(table, keys, outcome_at, rng.normal(size=n), treatment_type="structured")
-    return Simulation(found.table, found.roles, outcome_at=outcome_at, treatments=dict(enumerate(graphs)))
+    logits = confounding * x**2 @ rng.random((20, n_graphs))
+    found = _simulate(table, _choose(logits, rng), outcome_at, rng.normal(size=n), treatment_type="structured")
+    return replace(found, truth=pd.DataFrame(softmax(logits, axis=1)), treatments=dict(enumerate(graphs)))
 
 
 def airline_demand(n: int = 5000, *, rho: float = 0.9, random_state: int = 0) -> Simulation:
     """Hartford et al. (2017), scaled as in their code. Demand shocks move the price, and so does the cost of fuel."""
     require_between("rho", rho, -1, 1)
-    rng = _generator(n, random_state)
+    rng = generator(n, random_state)
     table = pd.DataFrame({"time": rng.uniform(0, 10, n), "customer": rng.integers(1, 8, n)})
     cost, shock, noise = rng.normal(size=(3, n))
 
@@ -159,7 +164,7 @@ def schooling(n: int = 3000, *, effect: float = 0.1, strength: float = 1.0, rand
 
     Colleges are commoner in cities, which pay more, so the instrument is valid only given the covariates.
     """
-    rng = _generator(n, random_state)
+    rng = generator(n, random_state)
     table = pd.DataFrame({"city": rng.integers(2, size=n), "age": rng.integers(24, 35, n)})
     near, ability = (rng.random(n) < 0.4 + 0.4 * table.city).astype(int), rng.normal(size=n)
     years = np.round(12 + strength * near + table.city / 2 + 1.5 * ability + rng.normal(size=n))

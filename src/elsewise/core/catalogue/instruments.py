@@ -25,4 +25,18 @@ CARDS = [
         estimands=("late",),
         needs=("instruments",),
     ),
+    Card(
+        name="DeepIV",
+        module="instruments.deep_iv",
+        summary="Curved and varying effects from instruments, with two networks.",
+        source="Hartford, Lewis, Leyton-Brown and Taddy (2017)",
+        uncertainty="",
+        assumes="instrument",
+        treatments=("dose", "binary", "arms"),
+        estimands=("late",),
+        needs=("instruments",),
+        gives=("effects", "response", "curves", "best_dose"),
+        fewest_per_arm=20,
+        extra="neural",
+    ),
 ]

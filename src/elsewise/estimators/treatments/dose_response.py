@@ -16,18 +16,19 @@ from elsewise.core.storage import Stored
 from elsewise.engines.learners.crossfit import Model
 from elsewise.engines.learners.folds import thin
 from elsewise.engines.learners.nuisances import CrossFittedEstimator, Nuisances
-from elsewise.engines.scores.overlap import support
-from elsewise.engines.scores.sandwich import LARGEST_HAT
-from elsewise.engines.scores.solver import Solution, measure
-from elsewise.estimators.treatments.curves import (
+from elsewise.engines.scores.curves import (
     Curves,
     DoseFit,
     adjusted_dose_fields,
     average_curve,
     dose_grid,
     on_grid,
+    possible,
 )
-from elsewise.estimators.treatments.dose_law import fit_dose_law
+from elsewise.engines.scores.dose_law import fit_dose_law
+from elsewise.engines.scores.overlap import support
+from elsewise.engines.scores.sandwich import LARGEST_HAT
+from elsewise.engines.scores.solver import Solution, measure
 
 KNOT_COUNTS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 19, 24)
 FEWEST_ROWS_PER_KNOT = 10
@@ -64,7 +65,7 @@ class DoseResponseFit(DoseFit):
         curve = super().response(doses, rows, unseen=unseen)
         if simultaneous:
             reach = self.widening * np.maximum(curve.high - curve.value, curve.value - curve.low)
-            curve = _possible(curve.assign(low=curve.value - reach, high=curve.value + reach), self.schema.binary)
+            curve = possible(curve.assign(low=curve.value - reach, high=curve.value + reach), self.schema.binary)
         return curve
 
 
@@ -130,7 +131,7 @@ class DoseResponse(CrossFittedEstimator[DoseResponseFit]):
         errors += (own - np.average(own, 0, sample.w)) * (sample.w / sample.w.sum())[:, None]
         lines = _basis(knots, grid)
         found = [measure(Solution(line @ heights, errors @ line), sample.cluster).as_row("value") for line in lines]
-        table = _possible(pd.DataFrame(found).assign(dose=grid)[["dose", "value", "low", "high"]], sample.schema.binary)
+        table = possible(pd.DataFrame(found).assign(dose=grid)[["dose", "value", "low", "high"]], sample.schema.binary)
         model = Curves(surface, table, table.value.to_numpy() - plug_in, sample.schema)
         return DoseResponseFit(
             origin=self._origin(sample),
@@ -182,11 +183,9 @@ def _choose_knots(sample: Sample, scores: Array) -> Array:
 
 def _widening(lines: Array, errors: Array, cluster: Array, random_state: int) -> float:
     """The 95th percentile of the largest standardised error along the curve, over that at one dose."""
-    root = lines @ np.linalg.qr(np.column_stack([np.bincount(cluster, each) for each in errors.T]), mode="r").T
+    totals = np.array([np.bincount(cluster, each) for each in errors.T])
+    variances, directions = np.linalg.eigh(totals @ totals.T)
+    root = lines @ (directions * np.sqrt(variances.clip(0))) @ directions.T
     root /= np.linalg.norm(root, axis=1, keepdims=True).clip(1e-300)
     draws = root @ np.random.default_rng(random_state).normal(size=(root.shape[1], 4000))
     return max(float(np.quantile(np.abs(draws).max(axis=0), 0.95) / ndtri(0.975)), 1.0)
-
-
-def _possible(curve: pd.DataFrame, binary: bool) -> pd.DataFrame:
-    return curve.clip(0, 1).assign(dose=curve.dose) if binary else curve

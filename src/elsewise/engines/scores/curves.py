@@ -17,9 +17,9 @@ from elsewise.core.threads import thread_limit
 from elsewise.engines.learners.folds import thin
 from elsewise.engines.learners.modifiers import ModifierEffects, average_over_others
 from elsewise.engines.learners.nuisances import Nuisances
+from elsewise.engines.scores.dose_law import DoseLaw, Spread
 from elsewise.engines.scores.doubly_robust import slope_contrasts
 from elsewise.engines.scores.overlap import MOST_UNSUPPORTED, support
-from elsewise.estimators.treatments.dose_law import DoseLaw, Spread
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -74,6 +74,14 @@ class Curves(Stored):
     correction: Array
     schema: Schema
 
+    @classmethod
+    def of(cls, surface: Surface, sample: Sample, doses: Array, correction: Surface | None = None) -> "Curves":
+        """The plain average of ``surface`` over the range of ``doses``, plus that of any ``correction``."""
+        grid = dose_grid(doses)
+        added = average_curve(correction, sample, grid) if correction else np.zeros(len(grid))
+        table = pd.DataFrame({"dose": grid, "value": average_curve(surface, sample, grid) + added})
+        return cls(surface, possible(table, sample.schema.binary), added, sample.schema)
+
     def checked(self, doses: Any) -> Array:
         low, high = self.table.dose.iloc[[0, -1]]
         if doses is None:
@@ -108,6 +116,11 @@ class Curves(Stored):
     def per_row(self, rows: Any, doses: Any, unseen: str) -> pd.DataFrame:
         doses, new = self.checked(doses), self.schema.encoder.encode(rows, unseen)
         return pd.DataFrame(self.of_rows(new.x, doses), new.index, pd.Index(doses, name="dose"))
+
+
+def possible(curve: pd.DataFrame, binary: bool) -> pd.DataFrame:
+    """The curve held between 0 and 1, if it is of a risk."""
+    return curve.clip(0, 1).assign(dose=curve.dose) if binary else curve
 
 
 def best_of(values: Array, better: str, allowed: Array | bool = True) -> tuple[Array, Array]:
