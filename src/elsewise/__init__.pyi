@@ -12,7 +12,9 @@ from .core.errors import NotIdentifiedError as NotIdentifiedError
 from .core.errors import OverlapError as OverlapError
 from .core.errors import SettingError as SettingError
 from .core.errors import StorageError as StorageError
+from .core.panel import PanelData as PanelData
 from .core.results import Estimate as Estimate
+from .core.series import SeriesData as SeriesData
 from .core.storage import load as load
 from .study.analysis import analyze as analyze
 from .study.result import Study as Study

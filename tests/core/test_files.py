@@ -137,7 +137,7 @@ def test_clear_spellings_of_numbers(cells, numbers):
         ["$12", "$15"],
         ["12%", "15%"],
         [f"{i} kg" for i in range(40)],
-        [f"{day}/02/2024" for day in range(1, 20)],
+        [f"{day}/02/2024" for day in range(1, 13)],
     ],
 )
 def test_numbers_are_never_quietly_read_as_categories(cells):

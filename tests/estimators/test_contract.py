@@ -117,7 +117,8 @@ def test_a_binary_outcome_gives_a_risk_difference(name):
     untreated = 0.3 + 0.25 * np.tanh(frame.age)
     frame["y"] = np.random.default_rng(1).random(len(frame)) < untreated + 0.2 * frame.t
     fitted = fit(name, frame)
-    assert fitted.estimate().value == pytest.approx(0.2, abs=0.07)
+    # A dose has no effect where it has pushed the chance to 0 or 1.
+    assert fitted.estimate().value == pytest.approx(0.2 * (untreated + 0.2 * frame.t).between(0, 1).mean(), abs=0.07)
     if "risk_ratio" in (summary := fitted.summary().iloc[0]):
         assert summary.risk_treated - summary.risk_control == pytest.approx(summary.value)
         assert 1 < summary.risk_ratio < summary.odds_ratio

@@ -3,6 +3,7 @@
 import numbers
 import re
 import unicodedata
+import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.tseries.api import guess_datetime_format
 
 from elsewise.core.arrays import Array, Label
 from elsewise.core.errors import DataError, listing
@@ -94,6 +96,35 @@ def require_numbers(column: pd.Series, role: str) -> Array:
     return values
 
 
+def parse_dates(name: object, cells: list[str]) -> pd.DatetimeIndex:
+    """Dates in any one spelling. If day and month could be either way round, that is an error."""
+    cells = [" ".join(cell.split()) for cell in cells]
+    with warnings.catch_warnings(action="ignore"):
+        # A date that starts with its year has the month next.
+        guesses = {
+            guess_datetime_format(cell, first and not cell[:4].isdigit())
+            for cell in cells[:20]
+            for first in (False, True)
+        }
+        spellings = sorted(filter(None, guesses))
+        readings = [pd.to_datetime(cells, format=each, errors="coerce", utc=True) for each in ["ISO8601", *spellings]]
+        if not spellings and not any(re.match(r"\d\d?\W\d\d?\W", cell) for cell in cells):
+            readings.append(pd.to_datetime(cells, format="mixed", errors="coerce", utc=True))
+    whole = [dates for dates in readings if not dates.hasnans]
+    if not whole:
+        cell = cells[min(readings, key=lambda dates: dates.isna().sum()).isna().argmax()]
+        raise DataError(
+            f"Column {name!r} should hold dates in one spelling, but holds {cell!r}. Write them as 2024-12-31."
+        )
+    for other in whole[1:]:
+        if (differing := other != whole[0]).any():
+            raise DataError(
+                f"Column {name!r} holds {cells[differing.argmax()]!r}, where day and month could be either way round. "
+                "Write dates as 2024-12-31."
+            )
+    return whole[0].tz_localize(None)
+
+
 def _distinct(column: pd.Series) -> tuple[Array, list[Any]]:
     try:
         codes, distinct = pd.factorize(column)
@@ -158,12 +189,8 @@ def _parse(name: object, texts: list[str], as_written: dict[str, str]) -> Array 
         return np.array([text.replace(",", "." if decimals else "") for text in texts], dtype=float)
     if set(texts) <= {"true", "false"}:
         return np.array([text == "true" for text in texts], dtype=float)
-    if share(_ISO_DATE) == 1:
-        with suppress(ValueError):
-            return _days(pd.Series(pd.to_datetime([text.upper() for text in texts], format="ISO8601", utc=True)))
-    if len(texts) > 10 and share(_OTHER_DATE) >= 0.5:
-        cell = next((text for text in texts if not _ISO_DATE.fullmatch(text)), texts[0])
-        raise DataError(f"Column {name!r} holds dates such as {as_written[cell]!r}. Write them as 2024-12-31.")
+    if share(_ISO_DATE) == 1 or (len(texts) > 10 and share(_OTHER_DATE) >= 0.5):
+        return _days(pd.Series(parse_dates(name, [as_written[text] for text in texts])))
     if max(share(_PLAIN), share(_PUNCTUATED)) >= 0.5 or (len(texts) > 20 and share(_WITH_UNIT) >= 0.5):
         odd = [text for text in texts if not _PLAIN.fullmatch(text)]
         cell = next((text for text in odd if not _PUNCTUATED.fullmatch(text)), odd[0])

@@ -80,23 +80,23 @@ class CausalData:
             raise DataError("covariates must be a list of columns, [] for a randomised experiment, or 'all'.")
         automatic = isinstance(covariates, str) and covariates == "all"
         asked = {
-            "treatment": _as_list(treatment) if isinstance(treatment, list | tuple) else [treatment],
+            "treatment": as_list(treatment) if isinstance(treatment, list | tuple) else [treatment],
             "outcome": [outcome],
-            "covariates": ([] if automatic else _as_list(covariates)) + _as_list(text),
-            "dose": _as_list(dose),
-            "instruments": _as_list(instruments),
-            "mediators": _as_list(mediators),
-            "cluster": _as_list(cluster),
-            "weights": _as_list(weights),
+            "covariates": ([] if automatic else as_list(covariates)) + as_list(text),
+            "dose": as_list(dose),
+            "instruments": as_list(instruments),
+            "mediators": as_list(mediators),
+            "cluster": as_list(cluster),
+            "weights": as_list(weights),
         }
         frame = read_table(table, [name for names in asked.values() for name in names])
-        roles = _assign_roles(frame, asked, automatic)
+        roles = assign_roles(frame, asked, automatic)
         declared = {
             find_column(frame, name).name: kind
             for kind, names in [("category", categorical), ("text", text)]
-            for name in _as_list(names)
+            for name in as_list(names)
         }
-        varying = None if modifiers is None else _modifier_names(frame, _as_list(modifiers), roles["covariates"])
+        varying = None if modifiers is None else _modifier_names(frame, as_list(modifiers), roles["covariates"])
         self._sample = Preparation(frame, roles, declared, automatic).sample(control, treatment_type, varying)
 
     @classmethod
@@ -150,13 +150,13 @@ class CausalData:
         )
 
 
-def _as_list(names: Any) -> list[Any]:
+def as_list(names: Any) -> list[Any]:
     if names is None:
         return []
     return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
-def _assign_roles(frame: pd.DataFrame, asked: dict[str, list[Any]], automatic: bool) -> dict[str, list[Hashable]]:
+def assign_roles(frame: pd.DataFrame, asked: dict[str, list[Any]], automatic: bool) -> dict[str, list[Hashable]]:
     """The table's own label for each column of each role, in case-folded order. Treatments keep their own."""
     role_of: dict[Hashable, str] = {}
     for role, names in asked.items():

@@ -18,8 +18,8 @@ FitType = TypeVar("FitType", bound=Fit, covariant=True)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Estimator(ABC, Generic[FitType]):
-    """Holds settings. A subclass is a frozen, keyword-only dataclass with a card, and implements `_fit`."""
+class Method:
+    """Holds settings. A subclass is a frozen, keyword-only dataclass with a card."""
 
     random_state: int = 0
     n_jobs: int | None = None
@@ -45,8 +45,14 @@ class Estimator(ABC, Generic[FitType]):
             raise SettingError(f"{self.card.name} has no setting {name!r}. {suggestion(name, self.get_params())}")
         return dataclasses.replace(self, **changes)
 
-    def fit(self, data: CausalData) -> FitType:
-        """Fit to ``data`` and return a separate, immutable result."""
+    def _origin(self, sample: Sample) -> Origin:
+        return Origin(self.card.name, self.get_params(), sample.schema, sample)
+
+    def _check_settings(self) -> None:
+        """Raise a `SettingError` for a setting that is out of range."""
+
+    def _checked(self, data: CausalData) -> Sample:
+        """The rows to fit on, once they are known to suit the card."""
         sample, card = sample_of(data), self.card
         _check_roles(card, sample)
         if card.most_rows and len(sample) > card.most_rows:
@@ -55,14 +61,18 @@ class Estimator(ABC, Generic[FitType]):
                 "Use AIPW or CausalForest, which have no such limit."
             )
         require_enough(sample, card.fewest_per_arm)
+        return sample if card.dropout else sample.complete()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimator(Method, ABC, Generic[FitType]):
+    """A method that takes one `CausalData`, and implements `_fit`."""
+
+    def fit(self, data: CausalData) -> FitType:
+        """Fit to ``data`` and return a separate, immutable result."""
+        sample = self._checked(data)
         with thread_limit(self.n_jobs):
-            return self._fit(sample if card.dropout else sample.complete())
-
-    def _origin(self, sample: Sample) -> Origin:
-        return Origin(self.card.name, self.get_params(), sample.schema, sample)
-
-    def _check_settings(self) -> None:
-        """Raise a `SettingError` for a setting that is out of range."""
+            return self._fit(sample)
 
     @abstractmethod
     def _fit(self, sample: Sample) -> FitType: ...

@@ -14,6 +14,7 @@ POPULATIONS = {
     "att": "the treated rows",
     "atc": "the control rows",
     "ato": "the overlap population (rows that could well have had either arm)",
+    "target": "the target population",
     "late": "the compliers (rows whose treatment follows the instrument)",
 }
 

@@ -1,6 +1,7 @@
 """The main job: from checked data to a study."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from elsewise.core.errors import SettingError, require_choice
 from elsewise.core.estimator import Estimator, sample_of
 from elsewise.core.fit import EffectFit, Fit
 from elsewise.core.sample import Sample
+from elsewise.core.storage import Deferred
 from elsewise.core.threads import progress, thread_limit
 from elsewise.engines.scores.overlap import WIDEST_FIRST
-from elsewise.estimators.ensemble.auto_effect import AutoEffect
 from elsewise.estimators.forests.causal_forest import CausalForest
 from elsewise.estimators.weighting.difference import DifferenceInMeans
 from elsewise.evaluation.policy import Policy, PolicyTree
@@ -78,18 +79,18 @@ def analyze(
     candidates, rule = _candidates(sample, estimand, method, shared), _rule(sample, better, cost, budget, shared)
     with thread_limit(n_jobs):
         estimator, fit, narrowed = _widest_supported(data, candidates)
-        effect_fit = _effect_fit(data, fit, shared)
+        row_model = Deferred(partial(_effect_fit, data, fit, shared))
         naive = _naive(sample)
         trial = checking_rows(sample, random_state)
         findings = {
-            code: examine(data, trial, code, fit, naive, effect_fit, shared)
+            code: examine(data, trial, code, fit, naive, row_model, shared)
             for code in progress(fit.all_contrasts(), "Examining the effect")
         }
         return Study(
             fit=fit,
             naive=naive,
             narrowed=narrowed,
-            effect_fit=effect_fit,
+            row_model=row_model,
             findings=findings,
             checks=if_possible(refute, estimator, trial),
             n_checked=len(trial) if len(trial) < len(sample) else None,
@@ -131,7 +132,7 @@ def _candidates(sample: Sample, estimand: str | None, method: str | Estimator | 
     method = _default_method(sample) if method is None else method
     estimator = find_class(method)(**shared) if isinstance(method, str) else method
     if not isinstance(estimator, Estimator):
-        raise SettingError(f"method must be a method's name or an estimator, such as AIPW(), not {method!r}.")
+        raise SettingError(f"method must be an estimator for one table, such as AIPW(), or its name; not {method!r}.")
     card, settings = estimator.card, estimator.get_params()
     if estimand is not None:
         require_choice(f"{card.name}'s estimand", estimand, card.estimands)
@@ -149,7 +150,7 @@ def _default_method(sample: Sample) -> str:
         return "DoubleMLIV" if flexible and sample.extras["instruments"].shape[1] == 1 else "TwoStageLeastSquares"
     if "mediators" in sample.extras:
         return "Mediation"
-    return "AIPW" if sample.n_arms else "CausalForest" if sample.schema.modifiers else "DoubleML"
+    return "AIPW" if sample.n_arms else "DoseResponse"
 
 
 def _widest_supported(data: CausalData, candidates: list[Estimator]) -> tuple[Estimator, Fit, str | None]:
@@ -168,7 +169,7 @@ def _widest_supported(data: CausalData, candidates: list[Estimator]) -> tuple[Es
 def _effect_fit(data: CausalData, fit: Fit, shared: dict) -> EffectFit | None:
     if isinstance(fit, EffectFit):
         return fit
-    estimator = AutoEffect(**shared) if data.sample.n_arms else CausalForest(n_trees=TREES, **shared)
+    estimator = find_class("AutoEffect")(**shared) if data.sample.n_arms else CausalForest(n_trees=TREES, **shared)
     return if_possible(estimator.fit, data)
 
 

@@ -13,7 +13,7 @@ from elsewise.core.data import CausalData
 from elsewise.core.errors import DataError, FitError
 from elsewise.core.fit import EffectFit, Fit
 from elsewise.core.sample import Sample
-from elsewise.core.storage import Stored
+from elsewise.core.storage import Deferred, Stored
 from elsewise.engines.learners.nuisances import Nuisances
 from elsewise.evaluation.heterogeneity import Heterogeneity, heterogeneity_test
 from elsewise.evaluation.omitted import Sensitivity, sensitivity
@@ -30,8 +30,8 @@ Result = TypeVar("Result")
 class Findings(Stored):
     """Each part is None where it does not apply.
 
-    ``percentiles`` are the 1st to 99th of the supported rows' held-out effects. ``subgroups`` are sorted by effect, and
-    exist only if the test found variation. ``reversal`` names the covariates that turn the naive sign round.
+    ``percentiles`` are the 1st to 99th of the supported rows' held-out effects. They and the ``subgroups``, sorted by
+    effect, exist only if the test found variation. ``reversal`` names the covariates that turn the naive sign.
     """
 
     percentiles: Array | None = None
@@ -69,7 +69,7 @@ def examine(
     code: int,
     fit: Fit,
     naive: Fit | None,
-    effect_fit: EffectFit | None,
+    row_model: Deferred[EffectFit | None],
     shared: dict,
 ) -> Findings:
     """``trial`` holds the rows for the costly checks, and ``shared`` the seed and the thread count."""
@@ -79,6 +79,8 @@ def examine(
     arm, adjusted = estimate.treated, bool(sample.x.shape[1])
     test = if_possible(heterogeneity_test, data, arm, **shared)
     groups = if_possible(subgroups, data, arm, **shared) if test and test.detected else None
+    # The model of each row's effect is the costliest part, and without variation it would describe only noise.
+    effect_fit = row_model.get() if test and test.detected else None
     if groups is not None:
         groups = groups[groups.estimable].sort_values("effect", ascending=False, ignore_index=True)
     others = if_possible(agreement, trial, arm, estimand=estimate.estimand, **shared) if adjusted else None

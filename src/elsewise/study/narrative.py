@@ -99,10 +99,13 @@ def variation(study: "Study", code: int) -> list[str]:
     if test := found.heterogeneity:
         verdict = "The effect varies between rows" if test.detected else "No variation in the effect is detectable"
         sentences.append(f"{verdict} (held-out test, {p_text(test.p_value, 'p ')}).")
+    scale = 100 if schema.binary else 1
     if found.percentiles is not None:
-        low, high = (shown.show(found.percentiles[at - 1] * (100 if schema.binary else 1)) for at in (10, 90))
-        doubt = "some of that is noise" if found.varies else "that may be all noise"
-        sentences.append(f"Estimates for the middle 80% of rows run from {low} to {high}{unit}; {doubt}.")
+        low, high = (shown.show(found.percentiles[at - 1] * scale) for at in (10, 90))
+        sentences.append(f"Estimates for the middle 80% of rows run from {low} to {high}{unit}; some of that is noise.")
+    elif test and len(effects := test.groups.effect.dropna()) > 1:
+        low, high = shown.show(effects.min() * scale), shown.show(effects.max() * scale)
+        sentences.append(f"In groups sorted by predicted effect it runs from {low} to {high}{unit}, as chance allows.")
     if found.subgroups is not None:
         for word, row in zip(("Highest", "Lowest"), found.subgroups.iloc[[0, -1]].itertuples(), strict=True):
             sentences.append(f"{word} where {row.rule}: {amount(row_measure(row), schema)}.")

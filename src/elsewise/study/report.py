@@ -38,6 +38,7 @@ def render(study: "Study") -> str:
         cautious=bool(judgement.concerns(study)),
         advice=policy and judgement.advice(study),
         rule_plot=policy and len(policy.arms) > 1 and picture(policy.plot()),
+        curve_plot="response" in card.gives and picture(study.fit.plot()),
         rule_lines=policy and narrative.rule_lines(policy),
         notes=narrative.notes(study),
         amount=lambda measure: narrative.amount(measure, schema),

@@ -11,7 +11,7 @@ from elsewise.core.arrays import Label
 from elsewise.core.errors import SettingError
 from elsewise.core.fit import BalancedFit, EffectFit, Fit
 from elsewise.core.results import Estimate
-from elsewise.core.storage import FilePath, Stored, atomic_path, save
+from elsewise.core.storage import Deferred, FilePath, Stored, atomic_path, save
 from elsewise.evaluation.policy import Policy
 from elsewise.study import judgement, narrative
 from elsewise.study.findings import Findings
@@ -28,7 +28,7 @@ class Study(Stored):
     fit: Fit
     naive: Fit | None
     narrowed: str | None
-    effect_fit: EffectFit | None
+    row_model: EffectFit | Deferred[EffectFit | None] | None
     findings: dict[int, Findings]
     checks: pd.DataFrame | None
     n_checked: int | None
@@ -37,6 +37,11 @@ class Study(Stored):
 
     def catalogue_name(self) -> str:
         return "Study"
+
+    @property
+    def effect_fit(self) -> EffectFit | None:
+        """The model of each row's effect. Unless the effect was found to vary, it is fitted on first use."""
+        return self.row_model.get() if isinstance(self.row_model, Deferred) else self.row_model
 
     def estimate(self, arm: Label | None = None) -> Estimate:
         """The headline effect of ``arm`` against the control."""

@@ -1,7 +1,6 @@
 """What the meta-learners share: regressions of an effect on the modifiers, and their fit."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -12,8 +11,8 @@ from elsewise.core.fit import BalancedFit, OutcomeFit
 from elsewise.core.results import RowEffects
 from elsewise.core.sample import Sample, Schema
 from elsewise.core.storage import Stored
-from elsewise.core.threads import progress
-from elsewise.engines.learners.crossfit import Model, check_learner, cross_fit
+from elsewise.engines.learners.crossfit import Model, check_learner
+from elsewise.engines.learners.modifiers import regress_on_modifiers
 from elsewise.engines.learners.nuisances import CrossFittedEstimator, Fitted, Nuisances, OutcomeModel, PropensityModel
 from elsewise.engines.scores.doubly_robust import effect_fit_fields, outcomes_around
 from elsewise.engines.scores.overlap import support
@@ -38,16 +37,8 @@ class EffectRegression(Stored):
 def regress_effects(
     nuisances: Nuisances, targets: Array, weights: Array | float = 1.0, learner: Any = None
 ) -> Fitted[EffectModel]:
-    """Cross-fit each column of ``targets`` on the modifiers, under that column of ``weights``."""
-    sample, seed = nuisances.sample, nuisances.random_state
-    x, encoder = sample.modifiers(), sample.schema.modifier_encoder
-    w = np.broadcast_to(sample.w[:, None] * weights, targets.shape)
-    fits: Sequence[tuple[Model, Array]] = [
-        cross_fit(x, encoder, targets[:, k], w[:, k], nuisances.folds, learner=learner, random_state=seed)
-        for k in progress(range(targets.shape[1]), "Modelling effects")
-    ]
-    models, values = zip(*fits, strict=True)
-    return Fitted(EffectRegression(sample.schema, models), np.column_stack(values))
+    fitted, values = regress_on_modifiers(nuisances, targets, weights, learner)
+    return Fitted(EffectRegression(nuisances.sample.schema, fitted.models), values)
 
 
 def on_modifiers(nuisances: Nuisances, effects: Fitted[EffectModel]) -> Fitted[EffectModel]:

@@ -1,0 +1,62 @@
+"""Declarations of the estimators for series and panels."""
+
+from elsewise.core.catalogue.card import Card
+
+CARDS = [
+    Card(
+        name="StructuralTimeSeries",
+        module="time.structural",
+        summary="One change's effect on one series, against a Bayesian forecast.",
+        source="Brodersen et al. (2015)",
+        uncertainty="posterior",
+        assumes="forecast",
+        treatments=("series",),
+        estimands=("att",),
+        roles=(),
+    ),
+    Card(
+        name="SyntheticControl",
+        module="time.synthetic",
+        summary="A few treated units against a weighted mix of the others.",
+        source="Abadie, Diamond and Hainmueller (2010); Arkhangelsky et al. (2021)",
+        uncertainty="placebos",
+        assumes="parallel trends",
+        treatments=("panel",),
+        estimands=("att",),
+        roles=(),
+    ),
+    Card(
+        name="DifferenceInDifferences",
+        module="time.differences",
+        summary="Effects by cohort and period, under staggered adoption.",
+        source="Callaway and Sant'Anna (2021)",
+        uncertainty="clustered by unit",
+        assumes="parallel trends",
+        treatments=("panel",),
+        estimands=("att",),
+        roles=(),
+    ),
+    Card(
+        name="MarginalStructuralModel",
+        module="time.marginal",
+        summary="A run of treatment, weighted for time-varying confounders.",
+        source="Robins, Hernan and Brumback (2000)",
+        uncertainty="sandwich, clustered by unit",
+        assumes="sequential",
+        treatments=("panel",),
+        estimands=("ate",),
+        roles=(),
+    ),
+    Card(
+        name="TimeSeriesDeconfounder",
+        module="time.deconfounder",
+        summary="Adjusts for a substitute confounder learned from several treatments.",
+        source="Bica, Alaa and van der Schaar (2020)",
+        uncertainty="sandwich, with the substitute taken as known",
+        assumes="shared confounder",
+        treatments=("panel",),
+        estimands=("ate",),
+        roles=(),
+        extra="neural",
+    ),
+]

@@ -1,0 +1,1 @@
+"""Effects from several sources of data."""

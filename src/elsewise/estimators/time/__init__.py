@@ -1,0 +1,1 @@
+"""Effects in series and panels."""
