@@ -1,5 +1,7 @@
 """The command line. Commands import the library only when they run, which keeps ``--help`` quick."""
 
+import atexit
+import gc
 import importlib
 import pkgutil
 import sys
@@ -23,6 +25,10 @@ for module in pkgutil.iter_modules(__path__):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:
+        # Imports make objects that live to the end. Searching them for garbage took a tenth of a short run.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="elsewise")
     except ElsewiseError as error:
