@@ -2,13 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from elsewise.core.arrays import Array
-from elsewise.core.fit import OutcomeFit
 from elsewise.core.sample import Sample
-from elsewise.engines.learners.nuisances import OutcomeModel, PropensityModel
-from elsewise.engines.scores.doubly_robust import outcomes_around
+from elsewise.engines.scores.centred_fit import CentredFit
 from elsewise.engines.scores.losses import centred
 from elsewise.engines.scores.overlap import support
 from elsewise.engines.trees.forest import grow_forest
@@ -16,16 +11,8 @@ from elsewise.estimators.forests.base import ForestEstimator, ForestFit
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class CausalForestFit(ForestFit, OutcomeFit):
-    """``centring`` holds the outcome and propensity models, and is None for a dose."""
-
-    centring: tuple[OutcomeModel, PropensityModel] | None
-
-    def outcomes_encoded(self, x: Array) -> Array:
-        assert self.centring is not None
-        outcomes, propensity = (model.predict(x) for model in self.centring)
-        mean = np.sum(outcomes * propensity, axis=1)
-        return outcomes_around(mean, propensity, self.predict_encoded(x).effect, self.schema.binary)
+class CausalForestFit(ForestFit, CentredFit):
+    """A forest's effects, with outcomes placed around the cross-fitted mean."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,14 +7,15 @@ from typing import Any, Protocol
 import numpy as np
 
 from elsewise.core.arrays import Array
-from elsewise.core.fit import BalancedFit, OutcomeFit
+from elsewise.core.fit import BalancedFit
 from elsewise.core.results import RowEffects
 from elsewise.core.sample import Sample, Schema
 from elsewise.core.storage import Stored
 from elsewise.engines.learners.crossfit import Model, check_learner
 from elsewise.engines.learners.modifiers import regress_on_modifiers
-from elsewise.engines.learners.nuisances import CrossFittedEstimator, Fitted, Nuisances, OutcomeModel, PropensityModel
-from elsewise.engines.scores.doubly_robust import effect_fit_fields, outcomes_around
+from elsewise.engines.learners.nuisances import CrossFittedEstimator, Fitted, Nuisances, OutcomeModel
+from elsewise.engines.scores.centred_fit import CentredFit
+from elsewise.engines.scores.doubly_robust import effect_fit_fields
 from elsewise.engines.scores.overlap import support
 
 
@@ -48,20 +49,11 @@ def on_modifiers(nuisances: Nuisances, effects: Fitted[EffectModel]) -> Fitted[E
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class MetaLearnerFit(OutcomeFit, BalancedFit):
-    """A fitted meta-learner. ``centring`` holds the outcome and propensity models, and is None for a dose."""
-
+class MetaLearnerFit(CentredFit, BalancedFit):
     model: EffectModel
-    centring: tuple[OutcomeModel, PropensityModel] | None
 
     def predict_encoded(self, x: Array) -> RowEffects:
         return _bounded(self.model.predict(x), self.schema)
-
-    def outcomes_encoded(self, x: Array) -> Array:
-        assert self.centring is not None
-        outcomes, propensity = (model.predict(x) for model in self.centring)
-        mean = np.sum(outcomes * propensity, axis=1)
-        return outcomes_around(mean, propensity, self.predict_encoded(x).effect, self.schema.binary)
 
 
 @dataclass(frozen=True, kw_only=True)
