@@ -124,10 +124,9 @@ def structured(bench, what, treatments, data, rows, truth, chances):
     """Errors over each new row's six likeliest treatments, and over those that no training row got."""
     likeliest = np.argsort(-chances, axis=1)[:, :6]
     unseen = np.setdiff1d(list(treatments), data.sample.schema.treatment.keys)[:50]
+    method = estimators.SIN(treatments=treatments, n_networks=2, max_steps=1500, n_jobs=bench.threads)
     predictions = {"zero": 0.0} | {
-        name: estimators.SIN(treatments=treatments, orthogonal=orthogonal, n_jobs=bench.threads)
-        .fit(data)
-        .outcomes(rows)
+        name: method.clone(orthogonal=orthogonal).fit(data).outcomes(rows)
         for name, orthogonal in {"SIN": True, "plain regression": False}.items()
     }
     for name, predicted in predictions.items():

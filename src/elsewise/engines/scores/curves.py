@@ -204,12 +204,11 @@ def dose_fit_fields(nuisances: Nuisances, model: Curves, folds: Array, law: Dose
     by_modifiers, slopes = average_over_others(
         nuisances, _slopes(model.surface, sample.x, law.typical_pair(rows), folds)
     )
-    (rule, supported), (low, high) = support(nuisances), law.span(rows)
-    shares = [np.average((low <= dose) & (dose <= high), weights=sample.w) for dose in grid]
+    rule, supported = support(nuisances)
     return {
         "model": model,
         "law": law,
-        "dose_support": pd.DataFrame({"share": shares}, pd.Index(grid, name="dose")),
+        "dose_support": pd.DataFrame({"share": law.shares(rows, grid, sample.w)}, pd.Index(grid, name="dose")),
         "by_modifiers": by_modifiers,
         "support": rule,
         "training": RowEffects(slopes),

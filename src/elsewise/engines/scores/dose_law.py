@@ -42,6 +42,11 @@ class DoseLaw(Stored):
         low, high = (np.interp(rows.centre + side * rows.sd, SCORES, self.doses) for side in (-reach, reach))
         return low, high
 
+    def shares(self, rows: Spread, doses: Array, w: Array) -> Array:
+        """For each dose, the share of rows that had a real chance of it."""
+        low, high = self.span(rows)
+        return np.array([np.average((low <= dose) & (dose <= high), weights=w) for dose in doses])
+
     def typical_pair(self, rows: Spread) -> tuple[Array, Array]:
         """A low and a high dose of the kind that each row gets, between which its slope is taken."""
         low, high = self.span(rows, 1.0)

@@ -37,12 +37,13 @@ MOST_ROWS_CHOOSING = 100_000
 
 @dataclass(frozen=True)
 class LearnedSurface(Stored):
-    """A model that takes the dose as its last covariate."""
+    """A model that takes the `_dose_terms` as its last covariates."""
 
     model: Model
+    dose: Column
 
     def predict(self, x: Array, doses: Array, folds: Array | None = None) -> Array:
-        return self.model.predict(np.column_stack([x, doses]), folds)
+        return self.model.predict(np.column_stack([x, _dose_terms(self.dose, doses)]), folds)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -65,7 +66,7 @@ class DoseResponseFit(DoseFit):
         curve = super().response(doses, rows, unseen=unseen)
         if simultaneous:
             reach = self.widening * np.maximum(curve.high - curve.value, curve.value - curve.low)
-            curve = possible(curve.assign(low=curve.value - reach, high=curve.value + reach), self.schema.binary)
+            curve = _banded(curve.dose, curve.value, reach, self.schema.binary)
         return curve
 
 
@@ -84,7 +85,7 @@ class DoseResponse(CrossFittedEstimator[DoseResponseFit]):
     estimand : {"ate", "ato"}, default "ate"
         For ``estimate()``, the average slope. "ato" weights rows by how much their dose varies.
     outcome_model, propensity_model : scikit-learn regressor, optional
-        The first takes the dose as its last column, and the second predicts the dose.
+        The first takes the dose and a bump over its middle as last columns, and the second predicts the dose.
     folds, random_state, n_jobs
         As for `AIPW`.
 
@@ -130,8 +131,10 @@ class DoseResponse(CrossFittedEstimator[DoseResponseFit]):
         own = on_grid(surface, sample.x, knots, nuisances.folds)
         errors += (own - np.average(own, 0, sample.w)) * (sample.w / sample.w.sum())[:, None]
         lines = _basis(knots, grid)
-        found = [measure(Solution(line @ heights, errors @ line), sample.cluster).as_row("value") for line in lines]
-        table = possible(pd.DataFrame(found).assign(dose=grid)[["dose", "value", "low", "high"]], sample.schema.binary)
+        reach = np.array([measure(Solution(0.0, errors @ line), sample.cluster).high for line in lines])
+        # No residual checks the model for rows that never get a dose. Allow it an error of the usual size on them.
+        doubt = (1 - law.shares(rows, grid, sample.w)) * np.sqrt(np.average((sample.y - fitted) ** 2, weights=sample.w))
+        table = _banded(grid, lines @ heights, np.hypot(reach, doubt), sample.schema.binary)
         model = Curves(surface, table, table.value.to_numpy() - plug_in, sample.schema)
         return DoseResponseFit(
             origin=self._origin(sample),
@@ -142,9 +145,22 @@ class DoseResponse(CrossFittedEstimator[DoseResponseFit]):
 
     def _outcome_surface(self, nuisances: Nuisances) -> tuple[LearnedSurface, Array]:
         sample = nuisances.sample
-        encoder = Encoder((*sample.schema.encoder.columns, Column.of_numbers("dose", sample.t)))
-        dosed = self.nuisances(sample.with_covariates(np.column_stack([sample.x, sample.t]), encoder)).mean_outcome()
-        return LearnedSurface(dosed.model), dosed.values
+        terms = _dose_terms(dose := Column.of_numbers("dose", sample.t), sample.t)
+        encoder = Encoder(sample.schema.encoder.columns + Encoder.of_numbers(terms).columns)
+        dosed = self.nuisances(sample.with_covariates(np.column_stack([sample.x, terms]), encoder)).mean_outcome()
+        return LearnedSurface(dosed.model, dose), dosed.values
+
+
+def _dose_terms(column: Column, doses: Array) -> Array:
+    """The dose, and a bump over its middle. Products with the bump let a covariate's effect bend with the dose."""
+    scores = column.terms(doses)
+    return np.hstack([scores, np.exp(-(scores**2))])
+
+
+def _banded(doses: Array, values: Array, reach: Array, binary: bool) -> pd.DataFrame:
+    return possible(
+        pd.DataFrame({"dose": doses, "value": values, "low": values - reach, "high": values + reach}), binary
+    )
 
 
 def _basis(knots: Array, doses: Array) -> Array:
