@@ -78,8 +78,8 @@ def results(bench, sources, methods):
 def table(bench, methods):
     most = bench.draws or 20
     sources = {"IHDP": ihdp, "Jobs": jobs, "Twins": twins, "ACIC": acic}
-    # Twins and ACIC are ten times the size, and vary far less between replications.
-    counts = {"IHDP": most, "Jobs": max(most // 5, 1), "Twins": max(most // 20, 1), "ACIC": max(most // 10, 1)}
+    # The other data sets are four to fifteen times the size.
+    counts = dict.fromkeys(sources, max(most // 20, 1)) | {"IHDP": most}
     found = results(bench, {name: islice(each(bench), counts[name]) for name, each in sources.items()}, methods)
     means = found.mean()
     means.insert(1, "IHDP median", found.IHDP.median())
