@@ -1,6 +1,7 @@
 """Simulated panels, each with a known effect and a trap for the naive answer."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -55,7 +56,7 @@ def shared_confounder_panel(
 
 def _panel(treatments: dict[str, Array], y: Array, covariates: dict[str, Array]) -> PanelData:
     unit, time = np.indices(y.shape)
-    columns = {"unit": unit, "time": time, "outcome": y} | treatments | covariates
+    columns: dict[str, Any] = {"unit": unit, "time": time, "outcome": y} | treatments | covariates
     table = pd.DataFrame({name: np.ravel(values) for name, values in columns.items()})
     return PanelData(
         table, unit="unit", time="time", treatment=list(treatments), outcome="outcome", covariates=list(covariates)
