@@ -104,6 +104,15 @@ def test_the_representation_is_exposed_and_every_default_variant_is_valid(name):
         assert getattr(make(name), setting) in [getattr(make(name, **{setting: value}), setting) for value in values]
 
 
+def test_a_like_table_under_other_strengths_compiles_nothing(caplog):
+    fit("CFR")
+    with jax.log_compiles():
+        make("CFR", balance=2.0, learning_rate=0.02, random_state=1).fit(as_data(NEW, covariates=["age"]))
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(0)
+    assert "Compiling" in caplog.text
+
+
 def test_plots_draw():
     fitted = fit("DRCFR", BLOCK_DATA)
     for figure in (fitted.plot_representation(), fitted.plot_training(), fitted.plot_roles()):

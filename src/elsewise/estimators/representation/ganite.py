@@ -38,7 +38,7 @@ class Adversarial(TwoHeaded):
 
     def draws(self, batch: Batch) -> Tensor:
         """Four uniform tables with a column per arm: for each generator, its noise and its binary outcomes."""
-        return jax.random.uniform(batch["key"], (4, len(batch["x"]), len(self.heads.networks.layers[0].weight)))
+        return jax.random.uniform(batch["key"], (4, *batch["propensity"].shape))
 
     def completed(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The imputer's outputs, and every arm's outcome with the observed one in its slot."""
