@@ -4,7 +4,7 @@ from scipy.special import expit
 
 from elsewise.core.errors import require_count
 from elsewise.datasets.dataset import Dataset
-from elsewise.datasets.simulators import _generator, _observe
+from elsewise.datasets.simulators import generator, observe
 
 NOISE = 0.1
 
@@ -30,13 +30,13 @@ def role_blocks(
     sizes = {"instruments": n_instruments, "confounders": n_confounders, "adjusters": n_adjusters, "noise": n_noise}
     for role, size in sizes.items():
         require_count(f"n_{role}", size, int(role == "confounders"))
-    rng = _generator(n, random_state)
+    rng = generator(n, random_state)
     x = rng.normal(size=(sum(sizes.values()), n))
     of_arm, of_outcome = x[: n_instruments + n_confounders], x[n_instruments : len(x) - n_noise]
     propensity = expit(rng.uniform(0.8, 1.6, len(of_arm)) @ of_arm + rng.normal(size=n))
     means = [rng.uniform(0.8, 1.6, len(terms)) @ terms / len(terms) for terms in (of_outcome, of_outcome**2)]
     control, treated = (1.0 * (mean > mean.mean()) for mean in means) if binary else means
-    simulated = _observe(x, propensity, control, treated - control, rng, 0 if binary else NOISE)
+    simulated = observe(x, propensity, control, treated - control, rng, 0 if binary else NOISE)
     names = [f"{role.removesuffix('s')}{j + 1}" for role, size in sizes.items() for j in range(size)]
     table = simulated.table.set_axis([*names, "treatment", "outcome"], axis=1)
     return Dataset(table, simulated.roles | {"covariates": names}, simulated.truth)

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from elsewise.core.errors import DataError, require_between, require_count
 from elsewise.datasets.dataset import Dataset
-from elsewise.datasets.simulators import _generator, _observe
+from elsewise.datasets.simulators import generator, observe
 
 OUTCOME_SCALE = 50
 
@@ -35,12 +35,10 @@ def news(texts: Iterable[str], *, n_topics: int = 50, confounding: float = 10.0,
         counts = CountVectorizer(min_df=3, max_features=5000, stop_words="english").fit_transform(corpus)
     except ValueError as error:
         raise DataError("No word but the commonest of English is in 3 of the texts. Give more texts.") from error
-    rng = _generator(len(corpus), random_state)
+    rng = generator(len(corpus), random_state)
     topics = LatentDirichletAllocation(n_topics, random_state=random_state).fit_transform(counts)
     to_average, to_one = topics @ topics.mean(axis=0), topics @ topics[rng.integers(len(topics))]
     propensity = expit(confounding * (to_one - to_average))
-    simulated = _observe(
-        np.empty((0, len(corpus))), propensity, OUTCOME_SCALE * to_average, OUTCOME_SCALE * to_one, rng
-    )
+    simulated = observe(np.empty((0, len(corpus))), propensity, OUTCOME_SCALE * to_average, OUTCOME_SCALE * to_one, rng)
     table = pd.concat([corpus.rename("text"), simulated.table], axis=1)
     return Dataset(table, simulated.roles | {"covariates": ["text"], "text": ["text"]}, simulated.truth)
