@@ -228,21 +228,21 @@ class CERL(Method):
         if before:
             network = replace(before.network, carry=network.carry)
         # The memory is repeated for the rows that it stands for, but the past never outweighs the present.
-        recalled = np.resize(np.arange(len(old.y)), min(old.n_seen, n) if len(old.y) else 0)
-        rows = np.vstack([x, old.made_up_rows(len(recalled), rng) if before else x[:0]]).astype(np.float32)
+        rehearsed = np.resize(np.arange(len(old.y)), min(old.n_seen, n) if len(old.y) else 0)
+        rows = np.vstack([x, old.made_up_rows(len(rehearsed), rng) if before else x[:0]]).astype(np.float32)
         arms, remembered, echo = (
-            np.append(sample.t, old.arms[recalled]),
+            np.append(sample.t, old.arms[rehearsed]),
             np.arange(len(rows)) >= n,
             apply(network, "represent", rows),
         )
         strata, held = (
             arms + 2 * remembered,
-            np.append(assign_folds(sample, 5, self.random_state) == 0, recalled % 5 == 0),
+            np.append(assign_folds(sample, 5, self.random_state) == 0, rehearsed % 5 == 0),
         )
         numbers = {
             "echo": echo,
-            "old": np.vstack([echo[:n], old.points[recalled]]),
-            "y": np.append(y, old.y[recalled]),
+            "old": np.vstack([echo[:n], old.points[rehearsed]]),
+            "y": np.append(y, old.y[rehearsed]),
             "w": stratum_weights(strata, BATCH_SIZE),
             "tied": (before is not None) & (self.rehearse | ~remembered),
         }
