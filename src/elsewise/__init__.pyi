@@ -2,6 +2,7 @@ from . import datasets as datasets
 from . import estimators as estimators
 from . import evaluation as evaluation
 from . import structure as structure
+from . import trust as trust
 from .core.catalogue import methods as methods
 from .core.data import CausalData as CausalData
 from .core.errors import DataError as DataError

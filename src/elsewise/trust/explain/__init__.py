@@ -1,0 +1,1 @@
+"""Counterfactual explanations of a model's predictions."""

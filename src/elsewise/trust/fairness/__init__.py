@@ -1,0 +1,1 @@
+"""Audits of decisions, and predictors that are fair by construction."""

@@ -1,0 +1,1 @@
+"""Risk models that explain themselves through causal response curves."""
