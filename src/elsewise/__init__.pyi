@@ -13,6 +13,7 @@ from .core.errors import NotIdentifiedError as NotIdentifiedError
 from .core.errors import OverlapError as OverlapError
 from .core.errors import SettingError as SettingError
 from .core.errors import StorageError as StorageError
+from .core.network import NetworkData as NetworkData
 from .core.panel import PanelData as PanelData
 from .core.results import Estimate as Estimate
 from .core.series import SeriesData as SeriesData
