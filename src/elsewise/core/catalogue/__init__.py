@@ -16,7 +16,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # Results that can be saved but are not the fit of an estimator.
-OTHER_HOMES = {"Study": "elsewise.study.result", "PolicyTree": "elsewise.evaluation.policy"}
+OTHER_HOMES = {
+    "DebiasedFactorization": "elsewise.trust.recommend.factorization",
+    "Study": "elsewise.study.result",
+    "PolicyTree": "elsewise.evaluation.policy",
+}
 
 
 @cache

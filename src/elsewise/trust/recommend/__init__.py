@@ -1,0 +1,1 @@
+"""Learning from, and judging on, feedback that the old system or the users themselves selected."""
