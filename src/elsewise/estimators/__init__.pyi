@@ -27,6 +27,12 @@ from .metalearners.orthogonal import RLearner as RLearner
 from .metalearners.plug_in import SLearner as SLearner
 from .metalearners.plug_in import TLearner as TLearner
 from .metalearners.plug_in import XLearner as XLearner
+from .networks.auto_g import AutoGComputation as AutoGComputation
+from .networks.deconfounder import NetworkDeconfounder as NetworkDeconfounder
+from .networks.dndc import DNDC as DNDC
+from .networks.exposure import ExposureMapping as ExposureMapping
+from .networks.gnn_hsic import GNNHSIC as GNNHSIC
+from .networks.hypersci import HyperSCI as HyperSCI
 from .representation.ace import ACE as ACE
 from .representation.bnn import BNN as BNN
 from .representation.cevae import CEVAE as CEVAE

@@ -162,9 +162,11 @@ class MessagePassing(eqx.Module):
     def __init__(self, sizes: Sequence[int], rng: np.random.Generator) -> None:
         self.own, self.received = (tuple(Dense(*pair, rng) for pair in pairwise(sizes)) for _ in range(2))
 
-    def __call__(self, states: Tensor, edges: AnyEdges) -> Tensor:
+    def __call__(self, states: Tensor, edges: AnyEdges, messages: Tensor | None = None) -> Tensor:
+        """``messages`` are what nodes send in the first layer, if not their states."""
+        messages = states if messages is None else messages
         for own, received in zip(self.own, self.received, strict=True):
-            states = jax.nn.elu(own(states) + received(edges.send(states, len(states))))
+            messages = states = jax.nn.elu(own(states) + received(edges.send(messages, len(states))))
         return states
 
 

@@ -1,0 +1,1 @@
+"""Effects among linked units: confounders that the links reveal, and treatments that spill over."""
