@@ -1,0 +1,15 @@
+from .explain.graphs.cfgnn import CFGNNExplainer as CFGNNExplainer
+from .explain.graphs.clear import CLEAR as CLEAR
+from .explain.graphs.nodes import NodeClassifier as NodeClassifier
+from .explain.graphs.whole import GraphClassifier as GraphClassifier
+from .explain.tabular import CounterfactualExplainer as CounterfactualExplainer
+from .fairness.auditing import audit as audit
+from .fairness.findings import Audit as Audit
+from .fairness.gear.model import GEAR as GEAR
+from .fairness.learning import FairLearning as FairLearning
+from .recommend.accuracy import evaluate_recommender as evaluate_recommender
+from .recommend.factorization import DebiasedFactorization as DebiasedFactorization
+from .recommend.policy import evaluate_policy as evaluate_policy
+from .recommend.ratings import RatingData as RatingData
+from .recommend.ratings import estimate_propensity as estimate_propensity
+from .risk.tdcfd import TDCFD as TDCFD
