@@ -39,6 +39,13 @@ def test_explain_runs_a_named_model(run, loans):
     assert "No counterfactual was found" in run(f"{stuck} --plot none.png").out
 
 
+def test_padding_and_blank_lines_change_no_explanation(run, loans):
+    header, body = Path("loans.csv").read_text().replace(",", ", ").split("\n", 1)
+    Path("padded.csv").write_text(f"{header}\n   \n{body}")
+    clean, padded = (run(f"explain {name}.csv --model lending:rule --outcome granted") for name in ("loans", "padded"))
+    assert padded.out == clean.out and "=pilot" in clean.out
+
+
 def test_explain_fits_a_model_from_the_table(run, loans):
     Path("new.csv").write_text("income,job,age\n20,clerk,30\n")
     done = run("explain loans.csv --outcome granted --rows new.csv --target yes --ranges job=clerk --json")

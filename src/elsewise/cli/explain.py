@@ -43,11 +43,11 @@ def explain(
     as_json: options.AsJson = False,
 ) -> None:
     """Find the least changes to some rows that would change a classifier's verdict."""
-    from elsewise.core.reading import find_column, read_table
+    from elsewise.core.reading import find_column
     from elsewise.core.writing import check_table_path, write_table
     from elsewise.trust.explain.blackbox import input_names, stated_inputs
     from elsewise.trust.explain.tabular import CounterfactualExplainer
-    from elsewise.trust.inputs import has_types, with_types
+    from elsewise.trust.inputs import has_types, read_rows, with_types
 
     check_outputs([table, Path(rows[:255]), *graph_file(causal)], [output, plot])
     check_picture_path(plot)
@@ -56,7 +56,7 @@ def explain(
     if (model is None and outcome is None) or (model and features):
         raise SettingError("Give --model, or else --outcome (and --features, if you like) to fit one from the table.")
     classifier, codes = model and _import(model), options.names(categorical) or []
-    frame = read_table(table, [*filter(None, [outcome]), *stated_inputs(classifier)])
+    frame = read_rows(table, [*filter(None, [outcome]), *stated_inputs(classifier)])
     if model is None:
         classifier = _fit(frame, str(outcome), options.names(features), codes, random_state)
     elif outcome:

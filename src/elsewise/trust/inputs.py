@@ -24,8 +24,16 @@ def has_types(table: Any) -> bool:
     return not isinstance(table, str | os.PathLike) or Path(table).suffix.lower() in {".parquet", ".pq"}
 
 
+def read_rows(table: Any, expected: Iterable[Hashable]) -> pd.DataFrame:
+    """The table without rows that hold nothing, or only spaces."""
+    frame = read_table(table, expected)
+    blank = (frame.notna().sum(axis=1) <= 1).to_numpy(copy=True)
+    blank[blank] = [all(pd.isna(c) or not fold(c) for c in row) for row in frame[blank].itertuples(index=False)]
+    return frame[~blank] if blank.any() else frame
+
+
 def with_types(frame: pd.DataFrame, names: Iterable[Hashable], categorical: Iterable[Hashable] = ()) -> pd.DataFrame:
-    """A file's named columns as a model would have met them: whole numbers, decimals, or text as it is written."""
+    """A file's named columns as a model would have met them: whole numbers, decimals, or text without its padding."""
     frame, codes = frame.copy(deep=False), {find_column(frame, name).name for name in categorical}
     for column in [find_column(frame, name) for name in names]:
         frame[column.name] = _typed(column, column.name in codes)
@@ -42,8 +50,9 @@ def _typed(column: pd.Series, categorical: bool) -> pd.Series:
             raise
         values = None
     if values is None:
-        cells = column.astype(object).where(column.notna(), np.nan)
-        return cells.mask(cells.isin([cell for cell in cells.unique() if fold(cell) in MISSING]))
+        codes, cells = pd.factorize(column)
+        texts = [np.nan if fold(cell) in MISSING else str(cell).strip() for cell in cells]
+        return pd.Series(np.array([*texts, np.nan], object)[codes], column.index, name=column.name)
     return pd.Series(values.astype(int) if (values == values.round()).all() else values, column.index, name=column.name)
 
 

@@ -68,7 +68,7 @@ class Consequences:
         feature, column = self.space.features[self.place[node]], self.model.columns[node]
         if not column.levels and feature.levels is None:
             return None
-        labels = pd.Series(list(column.levels or feature.levels), dtype=object, name=node)
+        labels = pd.Series(column.levels or feature.levels, dtype=object, name=node)
         return feature.encode(labels), variables.encode(column, labels)
 
     def _inputs(self, node: str, world: Array) -> Array:

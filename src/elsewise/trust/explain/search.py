@@ -18,6 +18,7 @@ MOST_POLISHING_ROUNDS = 8
 MOST_RESCUE_ROUNDS = 6
 GROWN_PER_ROUND = 160
 DRAWN_PER_RESCUE = 2_000
+MOST_COMPARED = 300
 # In median absolute deviations.
 STRIDES = np.array([-4, -2, -1, -0.4, 0.4, 1, 2, 4])
 MOST_VALUES_LISTED = 24
@@ -85,6 +86,7 @@ class RowSearch:
         A point is outdone, and taken last, if part of its change is enough and costs no more.
         """
         pool = np.flatnonzero(self.valid)
+        pool = pool[np.lexsort((self.cost[pool], self.outdone[pool]))[: MOST_COMPARED + 4 * count]]
         points, cost = self.points[pool], self.cost[pool]
         unlike, factors, chosen = np.ones(len(pool)), np.zeros((0, len(pool))), list[int]()
         while len(chosen) < min(count, len(pool)):

@@ -95,16 +95,17 @@ class Feature:
             )
         return np.array([*found, -1], float)[codes]
 
-    def decode(self, values: Array) -> pd.Series:
+    def decode(self, values: Array) -> Any:
         """The values in the type of the table's column, which is what the model expects."""
         if self.levels is not None:
             cells = pd.Series(self.levels.array.take(values.astype(int), allow_fill=True))
-            return cells if cells.hasnans and self.dtype.kind in "biu" else cells.astype(self.dtype)
-        if self.dtype.kind == "f":
-            return pd.Series(values).astype(self.dtype)
-        sizes = np.iinfo(getattr(self.dtype, "numpy_dtype", self.dtype))
-        fits = (values == values.round()) & (sizes.min <= values) & (values <= sizes.max)
-        return pd.Series(values).astype(self.dtype if fits.all() else float)
+            return cells if self.dtype.kind in "biu" and cells.hasnans else cells.astype(self.dtype)
+        plain = isinstance(self.dtype, np.dtype)
+        if self.dtype.kind != "f":
+            sizes, seen = np.iinfo(getattr(self.dtype, "numpy_dtype", self.dtype)), values[plain | ~np.isnan(values)]
+            if not ((seen == seen.round()) & (sizes.min <= seen) & (seen <= sizes.max)).all():
+                return values
+        return values.astype(self.dtype) if plain else pd.array(values, self.dtype)
 
 
 class Space:
@@ -176,4 +177,4 @@ class Space:
         for j, feature in enumerate(self.features):
             if feature.allowed is not None:
                 fine &= np.isin(lines[:, j], feature.allowed)
-        return fine
+        return np.asarray(fine)

@@ -27,7 +27,7 @@ class StandIn:
         if not 2 <= len(labels) <= MOST_CLASSES or np.bincount(y[y >= 0]).min() < FEWEST_PER_CLASS:
             raise DataError(
                 f"Outcome {column.name!r} must hold 2 to {MOST_CLASSES} classes, each in at least {FEWEST_PER_CLASS} "
-                f"rows, but holds {listing(labels, 5)}. Merge classes, or name another column."
+                f"rows, but holds {listing(labels, 5) or 'none'}. Merge classes, or name another column."
             )
         asked = [find_column(frame, name).name for name in features or frame.columns]
         encoder, x = learn_encoder(frame, [name for name in asked if name != column.name], categorical)
@@ -35,16 +35,17 @@ class StandIn:
         if not kept:
             raise DataError(f"The table has no column to predict {column.name!r} from. Add some features.")
         order = content_order(*x[:, kept].T, y)
+        order = order[y[order] >= 0]
         self.encoder, x, y = encoder.select(kept), x[order][:, kept], y[order]
         self.feature_names_in_ = [name for name in asked if str(name) in self.encoder.names]
         self.classes_, folds = np.array(labels, object), even_folds(y, 3, random_state)
         fits = [
-            cross_fit(x, self.encoder, (y == k) * 1.0, (y >= 0) * 1.0, folds, binary=True, random_state=random_state)
+            cross_fit(x, self.encoder, (y == k) * 1.0, np.ones(len(y)), folds, binary=True, random_state=random_state)
             for k in progress(range(len(labels) == 2, len(labels)), "Fitting a model")
         ]
         self.models = [model for model, _ in fits]
-        self.accuracy = float(np.mean((_chances([values for _, values in fits]).argmax(axis=1) == y)[y >= 0]))
-        self.majority = float(np.bincount(y[y >= 0]).max() / (y >= 0).sum())
+        self.accuracy = float(np.mean(_chances([values for _, values in fits]).argmax(axis=1) == y))
+        self.majority = float(np.bincount(y).max() / len(y))
 
     def predict_proba(self, rows: pd.DataFrame) -> Array:
         x = self.encoder.encode(rows).x

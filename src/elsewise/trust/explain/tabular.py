@@ -19,7 +19,7 @@ from elsewise.trust.explain import showing
 from elsewise.trust.explain.blackbox import LEAST_MARGIN, BlackBox, Goal, input_names, stated_inputs
 from elsewise.trust.explain.search import RowSearch, Wishes
 from elsewise.trust.explain.space import Space
-from elsewise.trust.inputs import content_order, graph_of, has_types, pick, structural_model, with_types
+from elsewise.trust.inputs import content_order, graph_of, has_types, pick, read_rows, structural_model, with_types
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -126,7 +126,7 @@ class CounterfactualExplainer:
             raise SettingError("ranges and order must be dicts by feature, such as {'hours': (20, 60)}.")
         self.sparsity, self.plausibility, self.diversity = sparsity, plausibility, diversity
         self.effort, self.random_state = effort, random_state
-        whole = read_table(table, stated_inputs(model))
+        whole = read_rows(table, stated_inputs(model))
         inputs = input_names(model, whole.columns)
         frame = _feature_table(whole, inputs, causal)
         if not has_types(table):
@@ -232,7 +232,7 @@ class CounterfactualExplainer:
         return JaxModel(model)
 
     def _read(self, rows: Any) -> tuple[pd.Index, Array]:
-        frame = read_table(rows, self.features)
+        frame = (read_table if has_types(rows) else read_rows)(rows, self.features)
         if not has_types(rows):
             frame = with_types(frame, self.features, self.features)
         return frame.index, self._space.encode(frame)
@@ -257,7 +257,7 @@ class CounterfactualExplainer:
         noise = {node: own.repeat(len(lines), axis=0) for node, own in causes.noise(row).items()}
         due = causes.follow(np.broadcast_to(row, lines.shape), noise, np.where(causes.bound, row, lines))
         # Another method will not hit a mechanism exactly, so a tenth of a typical deviation is forgiven.
-        return (self._space.gaps(due, lines)[:, causes.bound] <= 0.1).all(axis=1)
+        return self._space.gaps(due, lines)[:, causes.bound].max(axis=1, initial=0) <= 0.1
 
     def _open(self, row: Array, goal: Goal, n: int) -> _Case:
         space, causes = self._space, self._consequences

@@ -20,14 +20,22 @@ from elsewise.core.errors import (
     require_between,
     require_count,
 )
-from elsewise.core.reading import find_column, read_table
+from elsewise.core.reading import find_column
 from elsewise.core.roles import Names, as_list, assign_roles
 from elsewise.core.threads import progress, thread_limit
 from elsewise.trust.explain.blackbox import BlackBox, input_names, stated_inputs
 from elsewise.trust.fairness import decomposition, proxies, rates
 from elsewise.trust.fairness.decisions import Decider, is_binary, read_groups, read_yes
 from elsewise.trust.fairness.findings import Audit
-from elsewise.trust.inputs import content_order, graph_of, has_types, learn_encoder, structural_model, with_types
+from elsewise.trust.inputs import (
+    content_order,
+    graph_of,
+    has_types,
+    learn_encoder,
+    read_rows,
+    structural_model,
+    with_types,
+)
 
 FEWEST_ROWS_MODELLED = 20
 PREDICTION = "the prediction"
@@ -97,7 +105,7 @@ def audit(
         raise SettingError("Name the sensitive column, and give either decision (a column) or model.")
     given = {"sensitive": sensitive, "decision": decision, "outcome": outcome}
     given |= {"confounders": confounders, "mediators": mediators}
-    frame = read_table(table, [name for names in given.values() for name in as_list(names)]).dropna(how="all")
+    frame = read_rows(table, [name for names in given.values() for name in as_list(names)])
     roles = assign_roles(frame, {role: as_list(names) for role, names in given.items()}, False)
     codes = [find_column(frame, name).name for name in as_list(categorical)]
     box = None

@@ -53,7 +53,7 @@ class Audit:
     notes: tuple[str, ...]
     random_state: int
 
-    def amount(self, value: float, low: float | None = None, high: float | None = None, unit: str = "") -> str:
+    def amount(self, value: float, low: float | None = None, high: float | None = None, *, unit: str = "") -> str:
         """A rate or a gap as people read it: in percent if decisions are yes or no."""
         if np.isnan(value):
             return "undefined"
@@ -128,7 +128,7 @@ class Audit:
         if np.isnan(line.gap):
             return f"{notion}: undefined, because fewer than two groups have the rows that it needs."
         verdict = "That is more than chance." if line.low > 0 else "Chance could explain that."
-        size = self.amount(line.gap, line.low, line.high, " points")
+        size = self.amount(line.gap, line.low, line.high, unit=" points")
         return f"{notion}: the widest gap in {what} is {size}, {line.highest} above {line.lowest}. {verdict}"
 
     def _proxy(self, group: Label, table: pd.DataFrame) -> str:
@@ -148,7 +148,9 @@ class Audit:
         )
 
     def _split(self, group: Label, table: pd.DataFrame) -> str:
-        parts = {line.Index: self.amount(line.value, line.low, line.high, " points") for line in table.itertuples()}
+        parts = {
+            line.Index: self.amount(line.value, line.low, line.high, unit=" points") for line in table.itertuples()
+        }
         routes = {"indirect": self.mediators, "spurious": self.confounders}
         told = [f"{parts[part]} {part}, through {', '.join(names)}" for part, names in routes.items() if names]
         return (

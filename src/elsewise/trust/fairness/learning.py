@@ -109,7 +109,9 @@ class FairLearning(BaseEstimator):
         self._centre, self._spread = noise.mean(axis=0), noise.std(axis=0)
         # A feature that its causes fix has no noise, and rounding errors must not pass for some.
         self._spread[self._spread <= 1e-5 * np.array([learned[name].sd for name in numbers])] = np.inf
-        self._loadings = self._fit_trait(frame, noise, target) if self.level == 2 and numbers else np.eye(len(numbers))
+        self._loadings = np.eye(len(numbers))
+        if self.level == 2 and numbers:
+            self._loadings = self._fit_trait(frame, sensitive + unaffected, noise, target)
         features = self._fair(frame)
         self.estimator_ = self._learner(target, features.shape[1]).fit(features, target)
         if is_classifier(self.estimator_):
@@ -183,12 +185,12 @@ class FairLearning(BaseEstimator):
             noise.append(mechanism.abduct(inputs, seen[node], np.random.default_rng(0)))
         return np.column_stack(noise)
 
-    def _fit_trait(self, frame: pd.DataFrame, noise: Array, target: Array) -> Array:
+    def _fit_trait(self, frame: pd.DataFrame, causes: list[str], noise: Array, target: Array) -> Array:
         """The weights that give the trait's posterior mean from the features' noise alone."""
         signs = (noise - self._centre) / self._spread
         if target.dtype.kind in "biuf" or len(pd.unique(target)) == 2:
             # Two signs of a trait cannot say which is the more reliable. A third can.
-            encoder, x = learn_encoder(frame, {cause for node in self._nodes for cause in self.model_.inputs[node]})
+            encoder, x = learn_encoder(frame, causes)
             values = target.astype(float) if target.dtype.kind in "biuf" else (target == target[0]) * 1.0
             left = values - LinearRegression().fit(design := encoder.design(x), values).predict(design)
             signs = np.column_stack([signs, left / (left.std() or 1)])
