@@ -47,15 +47,18 @@ def confounding(bench):
         draws = []
         for seed in range(bench.draws or 5):
             simulated = datasets.network_confounding(edges, topics, kept, random_state=seed)
-            order, method = np.random.default_rng(seed).permutation(len(topics)), estimators.NetworkDeconfounder()
+            order, method = (
+                np.random.default_rng(seed).permutation(len(topics)),
+                estimators.NetworkDeconfounder(n_networks=3),
+            )
             flat = ew.CausalData(simulated.table.join(components), **simulated.roles | {"covariates": "all"})
             fits = {
                 "NetworkDeconfounder": (method, simulated.data()),
                 "normalised GCN": (method.clone(aggregation="gcn"), simulated.data()),
                 "shuffled graph": (method, replace(simulated, edges=simulated.edges[order][:, order]).data()),
-                "BART": (estimators.BART(n_chains=1), flat),
-                "CausalForest": (estimators.CausalForest(n_trees=300), flat),
-                "CFR": (estimators.CFR(), flat),
+                "BART": (estimators.BART(n_chains=1, n_burn=300, n_draws=300), flat),
+                "CausalForest": (estimators.CausalForest(n_trees=200), flat),
+                "CFR": (estimators.CFR(n_networks=3), flat),
             }
             truth = simulated.truth.effect
             draws.append(
@@ -71,7 +74,7 @@ def confounding(bench):
 def history(bench):
     """Root PEHE. NetworkDeconfounder gets every period, each as a separate copy of the graph."""
     for name, edges in real_graphs(bench, SOCIAL[:1]):
-        for weight in (0, 1, 2):
+        for weight in (0, 2):
             draws = []
             for seed in range(bench.draws or 5):
                 simulated = datasets.evolving_network(edges, n_periods=6, history=weight, random_state=seed)
@@ -85,7 +88,7 @@ def history(bench):
                 )
                 quick = {"n_networks": 2, "n_jobs": bench.threads}
                 static = estimators.NetworkDeconfounder(**quick).fit(pooled).effects().effect
-                dynamic = estimators.DNDC(max_steps=150, **quick).fit(network).effects().effect
+                dynamic = estimators.DNDC(max_steps=125, **quick).fit(network).effects().effect
                 draws.append(
                     {"DNDC": rmse(dynamic, truth), "NetworkDeconfounder": rmse(static, truth.swaplevel().sort_index())}
                 )
@@ -102,11 +105,15 @@ def groups(bench):
         "1-GNN": estimators.GNNHSIC(**settings),
         "GCN": estimators.GNNHSIC(form="gcn", **settings),
     }
-    designs = {f"contact, {each}": (contact, each) for each in ("linear", "quadratic", "together")}
-    for title, (hyperedges, response) in (designs | {"triples, together": (None, "together")}).items():
+    designs = {
+        f"contact, {each}": {"hyperedges": contact, "response": each, "size": 10}
+        for each in ("linear", "quadratic", "together")
+    }
+    designs["contact, as published"] = {"hyperedges": contact, "response": "quadratic", "n_covariates": 50}
+    for title, design in (designs | {"triples, together": {"response": "together"}}).items():
         draws = []
         for seed in range(bench.draws or 5):
-            simulated = datasets.hypergraph_spillover(hyperedges, response=response, random_state=seed)
+            simulated = datasets.hypergraph_spillover(**design, random_state=seed)
             fits = {key: method.fit(simulated.data()) for key, method in methods.items()}
             draws.append(
                 {f"effect, {key}": rmse(fit.effects().effect, simulated.truth.effect) for key, fit in fits.items()}

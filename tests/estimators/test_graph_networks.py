@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 import elsewise as ew
 from elsewise.datasets import (
@@ -188,7 +188,7 @@ def test_nothing_leaks_from_the_future_or_from_absent_nodes():
     simulated = evolving_network(n=120, n_periods=5, n_topics=2, churn=0.2)
     table, edges = simulated.table.drop(index=[0, 130]), simulated.edges
     table.loc[table.time == 4, "treatment"] = 1
-    fit = DNDC(n_networks=2, max_steps=25).fit(replace(simulated, table=table).data(), clusters=None)
+    fit = DNDC(n_networks=2, max_steps=25).fit(replace(simulated, table=table).data())
     assert fit.periods.effect.isna().tolist() == [False] * 4 + [True]
     assert fit.effects().effect.isna().sum() == 2
     changed = table.copy()
@@ -204,3 +204,11 @@ def test_nothing_leaks_from_the_future_or_from_absent_nodes():
     assert (after[3] - before[3]).abs().mean() > 0.01
     with pytest.raises(ew.DataError, match="5 periods"):
         fit.effects(replace(simulated, table=table[table.time > 0]).data())
+
+
+def test_attention_recalls_the_earlier_state_most_like_the_latest():
+    memory = DNDC(width=4, attention=3).network((1, 8), np.random.default_rng(0)).memory
+    latest, *earlier = states = np.random.default_rng(1).uniform(-1, 1, (4, 5, 4))
+    heed = softmax(np.sum(earlier * latest, axis=2, keepdims=True) / 2, axis=0)
+    expected = np.hstack([latest, np.sum(heed * earlier, axis=0)]) @ memory.reader.weight
+    np.testing.assert_allclose(jax.jit(lambda states: memory.recall(states))(list(states)), expected, atol=1e-5)

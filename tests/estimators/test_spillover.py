@@ -98,7 +98,7 @@ def test_the_variance_counts_each_pair_within_two_steps_or_a_cluster_once():
 def test_chances_of_exposure_are_binomial_and_group_means_leave_the_node_out():
     neighbours = Neighbours(random_graph(200, 5))
     for cut, error in [(0, 1e-9), (2, 0.04)]:
-        chances = independent_chances(Exposure("count", (cut,)), neighbours, np.full(200, 0.3), 2000, 0)
+        chances = independent_chances(Exposure("count", (cut,)), neighbours, np.full(200, 0.3), 5000, 0)
         np.testing.assert_allclose(chances[:, 0], binom.cdf(cut, neighbours.count, 0.3), atol=error)
     groups = GroupNeighbours(sparse.csr_array([[1.0, 1], [1, 0], [1, 1], [0, 0]]))
     assert groups.mean(np.array([1.0, 2, 4, 8])).tolist() == [3.5, 2.5, 1.25, 0]
@@ -130,12 +130,13 @@ def test_a_binary_outcome_recovers_its_coupling_and_the_spillover_that_it_causes
         as_network(t.ravel(), y.ravel(), pair_model(16_000, 0)[0])
     )
     assert fit.coupling.value["y"] == pytest.approx(1, abs=0.12)
-    assert values(fit) == pytest.approx([0.244, 0.0282, 0.2722], abs=0.015)
+    # Three standard errors of the coding estimator.
+    assert (np.abs(np.subtract(values(fit), [0.244, 0.0282, 0.2722])) < [0.029, 0.015, 0.038]).all()
 
 
 def test_the_coding_set_has_no_links_and_no_room_left():
     links = random_graph(300, 5)
-    chosen = unlinked_subset(links, np.ones(300, bool))
+    chosen = unlinked_subset(links, np.ones(300, bool), 0)
     np.testing.assert_array_equal(links @ chosen > 0, ~chosen)
 
 

@@ -119,9 +119,15 @@ def network_spillover(
 
 
 def hypergraph_spillover(
-    hyperedges: Any = None, *, n: int = 2000, response: str = "linear", n_covariates: int = 2, random_state: int = 0
+    hyperedges: Any = None,
+    *,
+    n: int = 2000,
+    response: str = "linear",
+    size: float = 1.0,
+    n_covariates: int = 2,
+    random_state: int = 0,
 ) -> NetworkDataset:
-    """A node's spillover is the mean, over its groups, of what each group's other members do.
+    """A node's spillover is ``size`` times the mean, over its groups, of what each group's other members do.
 
     "linear" is their mean of treatment times effect and "quadratic" a quadratic form in their mean of treatment times
     covariates, as in Ma et al. (2022). "together" is 3 if there are two or more others and all are treated. The default
@@ -149,7 +155,7 @@ def hypergraph_spillover(
     if response == "together":
         others = 3.0 * (others == 1) * (n_others > 1)
     felt = np.sum(others @ form * others, axis=1) if response == "quadratic" else others[:, 0]
-    spillover = np.bincount(node, felt, n) / np.maximum(np.bincount(node, minlength=n), 1)
+    spillover = size * np.bincount(node, felt, n) / np.maximum(np.bincount(node, minlength=n), 1)
     y = x @ baseline + t * effect + spillover + rng.normal(size=n)
     groups = pd.DataFrame({"hyperedge": group, "node": node})
     return _dataset(x, t, y, {"effect": effect, "spillover": spillover}, hyperedges=groups)

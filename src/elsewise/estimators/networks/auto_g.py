@@ -224,7 +224,7 @@ class AutoGComputation(NetworkMethod):
         lacks_own = np.isnan(table[:, [block.target, *block.own]]).any(axis=1)
         lacks_sent = np.isnan(table[:, [*block.heard, *[block.target] * block.coupled]]).any(axis=1)
         rows = ~lacks_own & ~Neighbours(links).any(lacks_sent)
-        rows = unlinked_subset(links, rows) if self.estimator == "coding" and block.coupled else rows
+        rows = unlinked_subset(links, rows, self.random_state) if self.estimator == "coding" and block.coupled else rows
         if rows.sum() < (needed := FEWEST_ROWS_PER_TERM * (3 + len(block.own) + len(block.heard))):
             raise DataError(
                 f"The model of {block.name!r} needs {needed} nodes whose own and neighbours' values are all known, and "

@@ -106,10 +106,11 @@ def gibbs(
     return means
 
 
-def unlinked_subset(links: Matrix, rows: Array) -> Array:
+def unlinked_subset(links: Matrix, rows: Array, random_state: int) -> Array:
     """A mask for many of the masked ``rows``, no two of them linked."""
     free, chosen = rows.copy(), np.zeros(len(rows), bool)
-    for node in np.argsort(np.diff(links.indptr), kind="stable"):
+    # Nodes can be stored in order of their outcomes, so ties in degree must be broken at random.
+    for node in np.argsort(np.diff(links.indptr) + np.random.default_rng(random_state).random(len(rows))):
         if free[node]:
             chosen[node] = True
             free[links.indices[links.indptr[node] : links.indptr[node + 1]]] = False

@@ -39,6 +39,8 @@ class NetworkMethod(Method):
         """The graph's first nodes: those with a treatment. Its notes take in the links'."""
         self._graph(data)
         sample = self._checked(data.data)
+        if len(sample.schema.modifiers) < len(sample.schema.encoder.columns):
+            raise DataError(f"{self.card.name} lets effects vary with every covariate. Leave modifiers out.")
         dropouts = sample.dropouts()
         lost = [f"{sample.schema.dropout_words(dropouts)}. They stay in the network."] if dropouts.any() else []
         return replace(sample, schema=replace(sample.schema, notes=(*sample.schema.notes, *data.notes, *lost)))

@@ -90,6 +90,8 @@ class NetworkDeconfounder(GraphEstimator):
     n_hops: int = 1
     imbalance: float = 0.001
     n_components: int = 64
+    learning_rate: float = 0.003
+    weight_decay: float = 1.0
     patience: int = 200
 
     @property

@@ -50,17 +50,21 @@ class Memory(eqx.Module):
     reader: Dense
     window: int = eqx.field(static=True)
 
-    def remember(self, states: Tensor, seen: Tensor, present: Tensor) -> Tensor:
-        """``states`` has the latest first. An absent node's stay as they are."""
+    def remember(self, states: list[Tensor], seen: Tensor, present: Tensor) -> list[Tensor]:
+        """``states`` has the latest first. An absent node's stays as it is."""
         update, reset = jnp.split(jax.nn.sigmoid(self.gates(jnp.hstack([seen, states[0]]))), 2, axis=1)
-        latest = states[0] + update * (jnp.tanh(self.proposal(jnp.hstack([seen, reset * states[0]]))) - states[0])
-        return jnp.where(present, jnp.concatenate([latest[None], states[:-1]]), states)
+        proposal = jnp.tanh(self.proposal(jnp.hstack([seen, reset * states[0]])))
+        return [states[0] + present * update * (proposal - states[0]), *states[:-1]]
 
-    def recall(self, states: Tensor) -> Tensor:
-        if not self.window:
-            return self.reader(states[0])
-        likeness = jnp.sum(states[1:] * states[0], axis=2, keepdims=True) / np.sqrt(states.shape[2])
-        return self.reader(jnp.hstack([states[0], jnp.sum(jax.nn.softmax(likeness, axis=0) * states[1:], axis=0)]))
+    def recall(self, states: list[Tensor]) -> Tensor:
+        latest, *earlier = states
+        if not earlier:
+            return self.reader(latest)
+        # A softmax of scaled dot products. Term by term, it runs several times faster than on one stacked array.
+        scale = np.full((latest.shape[1], 1), latest.shape[1] ** -0.5, np.float32)
+        odds = [jnp.exp((state * latest) @ scale) for state in earlier]
+        attended = sum(each * state for each, state in zip(odds, earlier, strict=True)) / sum(odds)
+        return self.reader(jnp.hstack([latest, attended]))
 
 
 class DynamicNetwork(GraphNetwork):
@@ -73,18 +77,18 @@ class DynamicNetwork(GraphNetwork):
     memory: Memory | None
 
     def represent(self, graph: Batch, rows: Tensor) -> Tensor:
-        def period(states: Tensor, now: Batch) -> tuple[Tensor, Tensor]:
+        def period(states: list[Tensor], now: Batch) -> tuple[list[Tensor], Tensor]:
             # The period's treatment goes into memory only after the representation is made.
             inputs = now["x"] if self.memory is None else jnp.hstack([now["x"], self.memory.recall(states)])
             t, present = jnp.split(now["t"], 2, axis=1)
             z = self.layer(inputs * present, (graph | now)["edges"]) + inputs @ self.shortcut + now["season"]
             if self.memory is not None:
-                states = self.memory.remember(states, jnp.hstack([z, now["x"], t]), present > 0)
+                states = self.memory.remember(states, jnp.hstack([z, now["x"], t]), present)
             return states, z[rows]
 
         n_periods, n_nodes, _ = graph["x"].shape
         periods = {"x": graph["x"], "t": graph["t"], "season": self.seasons[:n_periods]}
-        start = jnp.zeros((self.memory.window + 1 if self.memory else 0, n_nodes, self.seasons.shape[1]))
+        start = [jnp.zeros((n_nodes, self.seasons.shape[1]))] * (self.memory.window + 1 if self.memory else 0)
         z = jax.lax.scan(period, start, periods | graph["changing"])[1]
         return z.swapaxes(0, 1).reshape(-1, z.shape[2])
 
@@ -263,9 +267,7 @@ class DNDC(GraphEstimator):
         summaries["the period"] = np.broadcast_to(np.arange(len(each)), graph.t.shape)
         summaries["the last treatment"] = _previous(np.nan_to_num(2 * graph.t - 1))
         summaries["the last outcome"] = _previous(graph.y, np.nan)
-        typical = [column.typical for column in inputs.encoder.columns]
-        x = np.where(np.isnan(graph.t)[:, :, None], typical, x).reshape(graph.t.size, -1)
-        return x, {name: values.ravel() for name, values in summaries.items()}
+        return x.reshape(graph.t.size, x.shape[2]), {name: values.ravel() for name, values in summaries.items()}
 
     def new_graph(self, data: Any, ensemble: GraphEnsemble) -> Graph:
         graph, times = self._graph(data, PanelData), ensemble.constants["times"]

@@ -96,17 +96,18 @@ class NodeInputs(Stored):
         return cls(graph.encoder, components, float(strength) or 1.0)
 
     def covariates(self, graph: Graph) -> Array:
-        """The graph's ``x`` in the training network's codes."""
-        if graph.encoder == self.encoder:
+        """The graph's ``x`` in the training network's codes. Where a node is absent from a period, typical values."""
+        same = graph.encoder.columns == self.encoder.columns
+        if same and graph.times is None:
             return graph.x
-        rows = graph.x.reshape(graph.t.size, -1)
-        present = ~np.isnan(graph.t.ravel())
-        recoded = np.full((len(rows), len(self.encoder.columns)), np.nan)
-        recoded[present] = self.encoder.encode(graph.encoder.decode(rows[present])).x
-        return recoded.reshape(*graph.t.shape, -1)
+        present = np.ones(len(graph), bool) if graph.times is None else ~np.isnan(graph.t)
+        x = np.tile(np.array([column.typical for column in self.encoder.columns]), (*graph.t.shape, 1))
+        seen = graph.x[present]
+        x[present] = seen if same else self.encoder.encode(graph.encoder.decode(seen)).x
+        return x
 
-    def scores(self, graph: Graph, most: int | None = None) -> Array:
-        return self.components.scores(graph.features)[:, :most] if self.components else np.empty((len(graph), 0))
+    def scores(self, graph: Graph) -> Array:
+        return self.components.scores(graph.features) if self.components else np.empty((len(graph), 0))
 
     def own(self, x: Array, scores: Array) -> Array:
         """Scale-free numbers for one period's `covariates` and the `scores`."""
