@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 from elsewise.core.encoding import Encoder
 from elsewise.engines.trees import growth, traversal
-from elsewise.engines.trees.binning import Binner
+from elsewise.engines.trees.binning import BinnedColumn, Binner
 from elsewise.engines.trees.forest import grow_forest
 
 
@@ -98,3 +98,11 @@ def test_codes_keep_order_and_set_missing_values_apart(values):
     if missing.any() and not missing.all():
         assert codes[missing, 0].min() - codes[~missing, 0].max() >= 32
         assert codes[~missing, 1].min() - codes[missing, 1].max() >= 32
+
+
+@given(st.sets(st.integers(-20, 20), max_size=30), st.lists(st.integers(-22, 22) | st.just(np.nan), min_size=1))
+def test_the_bin_lookup_agrees_with_a_plain_search(edges, values):
+    edges, values = np.array(sorted(edges), float), np.array(values, float)
+    column = BinnedColumn(0, edges, np.arange(len(edges) + 1, dtype=np.uint8), 255)
+    expected = np.where(np.isnan(values), 255, np.searchsorted(edges, values))
+    np.testing.assert_array_equal(Binner((column,)).encode(values[:, None])[:, 0], expected)

@@ -56,6 +56,10 @@ def read_labels(column: pd.Series, *, exact: bool = False) -> tuple[Array, list[
 
     Unless ``exact``, spellings that differ only in letter case are one label.
     """
+    if column.dtype.kind in "iu":
+        # Whole numbers have one spelling, and there may be millions of them, as in a column of clusters.
+        codes, whole = pd.factorize(column, sort=True)
+        return codes, whole.tolist()
     raw_codes, distinct = _distinct(column)
     labels = [plain_label(value) for value in distinct]
     keys = [str(label) if exact else label_key(label) for label in labels]

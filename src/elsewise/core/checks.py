@@ -1,6 +1,8 @@
 """Find the inputs that would give a confident wrong answer: identifiers, leaks, copied rows and tiny arms."""
 
+import math
 import re
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -18,8 +20,8 @@ _IDENTIFIER_NAME = re.compile(
 )
 
 
-def is_identifier(column: Column, values: Array) -> bool:
-    """Whether the column names rows instead of measuring them."""
+def is_identifier(column: Column, values: Array, share: float = 1.0) -> bool:
+    """Whether the column names rows instead of measuring them. The ``values`` are that ``share`` of the table's."""
     seen = values[~np.isnan(values)] if column.n_missing else values
     if len(seen) < 20:
         return False
@@ -28,7 +30,7 @@ def is_identifier(column: Column, values: Array) -> bool:
     if seen[0] % 1 or (seen != np.round(seen)).any() or len(pd.unique(seen)) < 0.99 * len(seen):
         return False
     # Whole incomes can all differ too, but they do not fill a run of integers.
-    return bool(np.ptp(seen) < 3 * len(seen) or _IDENTIFIER_NAME.fullmatch(column.name))
+    return bool(np.ptp(seen) < 3 * len(seen) / share or _IDENTIFIER_NAME.fullmatch(column.name))
 
 
 def refuse_leaks(sample: Sample) -> None:
@@ -62,17 +64,23 @@ def refuse_leaks(sample: Sample) -> None:
             raise _leak(parts, "add up exactly to the outcome", schema.outcome)
 
 
-def refuse_copied_rows(sample: Sample, ranks: Array) -> None:
-    """Raise if most rows are copies that chance cannot explain. Identical rows share a rank."""
-    copies = np.bincount(ranks)
+def copy_counts(copies: Array) -> Counter[int]:
+    """From how often each different row occurs: how many different rows occur once, twice, and so on."""
+    return Counter(dict(zip(*(part.tolist() for part in np.unique(copies, return_counts=True)), strict=True)))
+
+
+def refuse_copied_rows(sample: Sample, counts: Counter[int]) -> None:
+    """Raise if most rows are copies that chance cannot explain. ``counts`` are the whole table's `copy_counts`."""
+    n_distinct, n_rows = counts.total(), sum(times * count for times, count in counts.items())
     # Zeros and top-codes pile many rows on a few values; a bad join repeats many different rows.
-    if len(copies) < 30 or copies[copies > 1].sum() <= len(ranks) / 2 or np.mean(copies > 1) < 0.3:
+    if n_distinct < 30 or counts[1] >= n_rows / 2 or counts[1] > 0.7 * n_distinct:
         return
-    distinct = np.column_stack([sample.x, sample.y])[np.unique(ranks, return_index=True)[1]]
-    finely_measured = sample.x.shape[1] and max(len(pd.unique(values)) for values in distinct.T) > 0.9 * len(copies)
-    if finely_measured or np.gcd.reduce(copies) > 1:
+    distinct = pd.DataFrame(np.column_stack([sample.x, sample.y, sample.t, sample.w])).drop_duplicates()
+    finest = distinct.iloc[:, : sample.x.shape[1] + 1].nunique(dropna=False).max()
+    finely_measured = sample.x.shape[1] and finest > 0.9 * len(distinct)
+    if finely_measured or math.gcd(*counts) > 1:
         raise DataError(
-            f"The {len(ranks):,} rows are copies of only {len(copies):,} different ones, in every column used. "
+            f"The {n_rows:,} rows are copies of only {n_distinct:,} different ones, in every column used. "
             "Counting copies as new evidence would make intervals too narrow. Remove the duplicates, or name the "
             "column that identifies a unit with cluster (a column that differs in every row says they are separate)."
         )

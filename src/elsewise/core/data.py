@@ -1,18 +1,13 @@
 """`CausalData`: a table with roles, checked and encoded once."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-import pandas as pd
-
 from elsewise.core.arrays import Label
-from elsewise.core.cells import fold
-from elsewise.core.errors import DataError, listing
 from elsewise.core.preparation import Preparation
-from elsewise.core.reading import find_column, read_table
+from elsewise.core.reading import read_table
+from elsewise.core.roles import Names, Request
 from elsewise.core.sample import Sample
-
-Names = str | Sequence[str] | None
 
 
 class CausalData:
@@ -76,28 +71,12 @@ class CausalData:
         text: Names = None,
         dose: str | None = None,
     ) -> None:
-        if covariates is None:
-            raise DataError("covariates must be a list of columns, [] for a randomised experiment, or 'all'.")
-        automatic = isinstance(covariates, str) and covariates == "all"
-        asked = {
-            "treatment": as_list(treatment) if isinstance(treatment, list | tuple) else [treatment],
-            "outcome": [outcome],
-            "covariates": ([] if automatic else as_list(covariates)) + as_list(text),
-            "dose": as_list(dose),
-            "instruments": as_list(instruments),
-            "mediators": as_list(mediators),
-            "cluster": as_list(cluster),
-            "weights": as_list(weights),
-        }
-        frame = read_table(table, [name for names in asked.values() for name in names])
-        roles = assign_roles(frame, asked, automatic)
-        declared = {
-            find_column(frame, name).name: kind
-            for kind, names in [("category", categorical), ("text", text)]
-            for name in as_list(names)
-        }
-        varying = None if modifiers is None else _modifier_names(frame, as_list(modifiers), roles["covariates"])
-        self._sample = Preparation(frame, roles, declared, automatic).sample(control, treatment_type, varying)
+        request = Request(
+            treatment, outcome, covariates, control, treatment_type, modifiers, instruments, mediators, cluster,
+            weights, categorical, text, dose,
+        )  # fmt: skip
+        frame = read_table(table, request.names())
+        self._sample = Preparation(frame, request.resolve(frame)).sample()
 
     @classmethod
     def from_sample(cls, sample: Sample) -> "CausalData":
@@ -148,32 +127,3 @@ class CausalData:
             f"CausalData({len(self):,} rows; {self.treatment}: {contrast}; outcome {self.outcome}; "
             f"covariates {', '.join(self.covariates) or 'none'})"
         )
-
-
-def as_list(names: Any) -> list[Any]:
-    if names is None:
-        return []
-    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-
-
-def assign_roles(frame: pd.DataFrame, asked: dict[str, list[Any]], automatic: bool) -> dict[str, list[Hashable]]:
-    """The table's own label for each column of each role, in case-folded order. Treatments keep their own."""
-    role_of: dict[Hashable, str] = {}
-    for role, names in asked.items():
-        for name in names:
-            if not isinstance(name, Hashable):
-                raise DataError(f"{role} takes the name of a column, not a {type(name).__name__}. Put it in the table.")
-            label = find_column(frame, name).name
-            if role_of.setdefault(label, role) != role:
-                raise DataError(f"Column {label!r} is given both as {role_of[label]} and as {role}. Choose one role.")
-    if automatic:
-        role_of |= {label: "covariates" for label in frame.columns if label not in role_of}
-    roles = {role: [label for label in role_of if role_of[label] == role] for role in asked}
-    return {role: labels if role == "treatment" else sorted(labels, key=fold) for role, labels in roles.items()}
-
-
-def _modifier_names(frame: pd.DataFrame, modifiers: list[Any], covariates: list[Hashable]) -> set[str]:
-    labels = [find_column(frame, name).name for name in modifiers]
-    if strangers := [label for label in labels if label not in covariates]:
-        raise DataError(f"Modifiers must be covariates too. Add {listing(strangers)} to the covariates.")
-    return set(map(str, labels))

@@ -156,6 +156,12 @@ class Encoder(Stored):
             index=range(len(x)),
         )
 
+    def count_missing(self, x: Array) -> Array:
+        """How many rows lack each covariate."""
+        last_levels = [len(column.levels) - 1 if column.levels and column.n_missing else -1 for column in self.columns]
+        is_category = np.array([bool(column.levels) for column in self.columns], bool)
+        return np.sum(np.isnan(x) | (is_category & (x == last_levels)), axis=0)
+
     def term_names(self) -> list[str]:
         return [name for column in self.columns for name in column.term_names()]
 

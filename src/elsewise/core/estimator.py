@@ -45,6 +45,10 @@ class Method:
             raise SettingError(f"{self.card.name} has no setting {name!r}. {suggestion(name, self.get_params())}")
         return dataclasses.replace(self, **changes)
 
+    def check(self, data: CausalData) -> None:
+        """Raise what `fit` would about data that this method cannot take, without fitting."""
+        self._checked(data)
+
     def _origin(self, sample: Sample) -> Origin:
         return Origin(self.card.name, self.get_params(), sample.schema, sample)
 

@@ -8,11 +8,11 @@ import pandas as pd
 
 from elsewise.core.arrays import Array
 from elsewise.core.cells import read_labels
-from elsewise.core.data import as_list, assign_roles
 from elsewise.core.encoding import Column, Encoder
 from elsewise.core.errors import DataError
 from elsewise.core.ordering import row_ranks
 from elsewise.core.reading import find_column, read_table
+from elsewise.core.roles import as_list, assign_roles
 from elsewise.core.times import read_times, refuse_gaps, show_time
 from elsewise.core.treatment import read_outcome, read_treatment
 

@@ -2,45 +2,52 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from elsewise.core.arrays import Array
+from elsewise.core.arrays import Array, Label
 from elsewise.core.cells import read_labels, require_numbers
-from elsewise.core.checks import is_identifier, refuse_copied_rows, refuse_leaks
+from elsewise.core.checks import copy_counts, is_identifier, refuse_copied_rows, refuse_leaks
 from elsewise.core.encoding import Column, Encoder
 from elsewise.core.errors import DataError, listing
 from elsewise.core.ordering import arms_by_content, row_ranks
 from elsewise.core.reading import find_column
+from elsewise.core.roles import Roles
 from elsewise.core.sample import LeftOut, Sample, Schema
 from elsewise.core.text import TextModel
-from elsewise.core.treatment import read_outcome, read_treatments
+from elsewise.core.treatment import Treatment, read_outcome, read_treatments
 
 EXTRA_ROLES = ("instruments", "mediators", "dose")
 
 
 class Preparation:
-    """Chooses the usable rows and columns of a frame, noting each thing that it sets aside."""
+    """Chooses the usable rows and columns of a frame, noting each thing that it sets aside.
 
-    def __init__(
-        self, frame: pd.DataFrame, roles: dict[str, list[Hashable]], declared: dict[Any, str], automatic: bool
-    ):
-        self.frame, self.roles, self.declared, self.automatic = frame, roles, declared, automatic
+    The frame may be a random ``share`` of a larger table. ``left_out`` counts rows by the reason they cannot be used.
+    """
+
+    def __init__(self, frame: pd.DataFrame, asked: Roles, share: float = 1.0):
+        self.frame, self.asked, self.roles, self.share = frame, asked, asked.columns, share
         self.notes: list[str] = []
-        self.kept = np.ones(len(frame), dtype=bool)
+        self.left_out: dict[str, int] = {}
+        self.kept = self.given = np.ones(len(frame), dtype=bool)
 
-    def sample(self, control: Any, treatment_type: str | None, modifiers: set[str] | None) -> Sample:
-        treatment, t = read_treatments(
-            [find_column(self.frame, label) for label in self.roles["treatment"]], control, treatment_type
-        )
+    def choose_rows(self, treatment: Treatment, t: Array, y: Array) -> Array:
+        """Leave out the rows that cannot be used, and return every row's weight."""
         untreated = np.isnan(t.sum(axis=1) if t.ndim > 1 else t)
-        y, event = read_outcome(self._only("outcome"))
-        self.kept = ~self._empty_rows(untreated & np.isnan(y))
-        given = self.kept.copy()
+        self.given = ~self._empty_rows(untreated & np.isnan(y))
+        self.kept = self.given.copy()
         self._leave_out(untreated, f"have no {treatment.name}")
-        w = self._weights()
+        return self._weights()
+
+    def sample(self) -> Sample:
+        asked, modifiers = self.asked, self.asked.modifiers
+        treatment, t = read_treatments(
+            [find_column(self.frame, label) for label in self.roles["treatment"]], asked.control, asked.treatment_type
+        )
+        y, event = read_outcome(self._only("outcome"))
+        w = self.choose_rows(treatment, t, y)
         extras = {role: self._numbers(role) for role in EXTRA_ROLES if self.roles[role]}
         rows = np.flatnonzero(self.kept)
         t, y, w = t[rows], y[rows], w[rows]
@@ -54,7 +61,7 @@ class Preparation:
             treatment, t = replace(treatment, arms=tuple(treatment.arms[code] for code in order)), np.argsort(order)[t]
         encoder, columns = self._covariates(rows)
         extras = {role: matrix[rows] for role, matrix in extras.items()}
-        cluster = self._clusters(rows)
+        cluster = self.clusters()[0][rows] if self.roles["cluster"] else None
         content = row_ranks(
             [*columns, *np.atleast_2d(t.T), y, w, *(v for m in extras.values() for v in m.T)], np.zeros(len(rows), int)
         )
@@ -63,7 +70,7 @@ class Preparation:
         # A cache line of columns at a time: quick, and a wide table is never held twice over.
         for start in range(0, len(columns), 8):
             x[:, start : start + 8] = np.array([values[order] for values in columns[start : start + 8]]).T
-        others = np.flatnonzero(given & ~self.kept)
+        others = np.flatnonzero(self.given & ~self.kept)
         scorable = encoder.encode(self.frame.iloc[others], unseen="flag")
         source = {topic: text.name for text in encoder.texts for topic in text.topic_names}
         schema = Schema(
@@ -80,8 +87,8 @@ class Preparation:
                 for role in ("cluster", "weights", *EXTRA_ROLES)
                 if self.roles[role]
             },
-            n_given=int(given.sum()),
-            notes=tuple(self.notes),
+            n_given=int(self.given.sum()),
+            notes=self.all_notes(self.left_out, encoder),
         )
         sample = Sample(
             schema=schema,
@@ -96,9 +103,21 @@ class Preparation:
             left_out=LeftOut(others, scorable.x, scorable.novel),
         )
         if cluster is None:
-            refuse_copied_rows(sample, content[order])
+            refuse_copied_rows(sample, copy_counts(np.bincount(content)))
         refuse_leaks(sample)
         return sample
+
+    def all_notes(self, left_out: dict[str, int], encoder: Encoder) -> tuple[str, ...]:
+        notes = [*(f"{count:,} rows {reason} and were left out." for reason, count in left_out.items()), *self.notes]
+        if gaps := [f"{column.name} ({column.n_missing:,})" for column in encoder.columns if column.n_missing]:
+            notes.append(f"Rows with missing covariates were kept, with 'missing' as a value: {', '.join(gaps)}.")
+        return tuple(notes)
+
+    def clusters(self) -> tuple[Array, list[Label]]:
+        column = self._only("cluster")
+        codes, labels = read_labels(column, exact=True)
+        self._refuse(column, self.kept & (codes < 0), "is missing", "its cluster")
+        return codes, labels
 
     def _only(self, role: str) -> pd.Series:
         if len(self.roles[role]) > 1:
@@ -114,7 +133,7 @@ class Preparation:
 
     def _leave_out(self, rows: Array, reason: str) -> None:
         if count := int((rows & self.kept).sum()):
-            self.notes.append(f"{count:,} rows {reason} and were left out.")
+            self.left_out[reason] = count
             self.kept &= ~rows
 
     def _weights(self) -> Array:
@@ -131,14 +150,6 @@ class Preparation:
         for label, values in zip(self.roles[role], columns, strict=True):
             self._leave_out(np.isnan(values), f"have no {label}")
         return np.column_stack(columns)
-
-    def _clusters(self, rows: Array) -> Array | None:
-        if not self.roles["cluster"]:
-            return None
-        column = self._only("cluster")
-        codes = read_labels(column, exact=True)[0]
-        self._refuse(column, self.kept & (codes < 0), "is missing", "its cluster")
-        return codes[rows]
 
     def _refuse(self, column: pd.Series, bad: Array, fault: str, remedy: str) -> None:
         if bad.any():
@@ -158,17 +169,15 @@ class Preparation:
         texts = {
             label: TextModel.learn(self._cells(label, rows))
             for label in self.roles["covariates"]
-            if self.declared.get(label) == "text"
+            if self.asked.declared.get(label) == "text"
         }
         for cells in self._covariate_cells(rows, texts):
-            column, values = Column.learn(cells, cells.name in self.declared)
+            column, values = Column.learn(cells, cells.name in self.asked.declared)
             if reason := self._reason_to_set_aside(column, values, zip(kept, columns, strict=True)):
                 self.notes.append(f"Covariate {column.name} was set aside: {reason}.")
             else:
                 columns.append(values)
                 kept.append(column)
-        if gaps := [f"{column.name} ({column.n_missing:,})" for column in kept if column.n_missing]:
-            self.notes.append(f"Rows with missing covariates were kept, with 'missing' as a value: {', '.join(gaps)}.")
         return Encoder(tuple(kept), tuple(texts.values())), columns
 
     def _cells(self, label: Hashable, rows: Array) -> pd.Series:
@@ -185,8 +194,8 @@ class Preparation:
     def _reason_to_set_aside(self, column: Column, values: Array, kept: Iterable[tuple[Column, Array]]) -> str | None:
         if column.n_missing == len(values) or (values == values[0]).all():
             return "it never varies"
-        if is_identifier(column, values):
-            if self.automatic:
+        if is_identifier(column, values, self.share):
+            if self.asked.automatic:
                 return "it is an identifier"
             raise DataError(
                 f"Covariate {column.name!r} looks like an identifier or a row number: nearly every row has its own "

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from elsewise.core.cells import fold
 from elsewise.core.errors import DataError, listing, suggestion
+from elsewise.core.folders import ParquetFolder, stack
 
 ROWS_SEARCHED_FOR_HEADER = 50
 
@@ -66,6 +67,11 @@ def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
 
 
 def _read_file(path: Path, expected: set[str], batch_rows: int | None) -> Iterator[pd.DataFrame]:
+    if path.is_dir():
+        folder = ParquetFolder.open(path)
+        frames = (part.frame() for part in folder.parts(batch_rows or folder.n_rows))
+        yield from frames if batch_rows else [stack(list(frames))]
+        return
     if not path.is_file():
         raise DataError(f"There is no file at {str(path)!r}. Check the path.")
     suffix = path.suffix.lower()

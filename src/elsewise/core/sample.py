@@ -42,6 +42,10 @@ class Schema(Stored):
     def modifier_columns(self, x: Array) -> Array:
         return x if len(self.modifiers) == x.shape[1] else x[:, list(self.modifiers)]
 
+    def dropout_words(self, counts: Array) -> str:
+        per_arm = ", ".join(f"{count:,} in arm {arm}" for count, arm in zip(counts, self.treatment.arms, strict=False))
+        return f"{counts.sum():,} rows have no {self.outcome}" + (f" ({per_arm})" if per_arm else "")
+
 
 @dataclass(frozen=True)
 class LeftOut(Stored):
@@ -95,6 +99,14 @@ class Sample(Stored):
     def observed(self) -> Array:
         return ~np.isnan(self.y)
 
+    @property
+    def arm_shares(self) -> Array:
+        return np.bincount(self.t, self.w) / self.w.sum()
+
+    def cluster_totals(self, values: Array) -> Array:
+        """Each line of ``values``, which has a column per row, added up within clusters."""
+        return np.array([np.bincount(self.cluster, line) for line in values]) if self.clustered else values
+
     def modifiers(self) -> Array:
         return self.schema.modifier_columns(self.x)
 
@@ -138,12 +150,10 @@ class Sample(Stored):
         """The rows that have an outcome."""
         return self if self.observed.all() else self.remember("complete", self._without_dropouts)
 
-    def dropout_counts(self) -> str:
-        """How many outcomes are missing, in words, per arm."""
+    def dropouts(self) -> Array:
+        """How many outcomes are missing in each arm, or in all if there are no arms."""
         lost = ~self.observed
-        arms = self.schema.treatment.arms
-        per_arm = ", ".join(f"{(lost & (self.t == code)).sum():,} in arm {arm}" for code, arm in enumerate(arms))
-        return f"{lost.sum():,} rows have no {self.schema.outcome}" + (f" ({per_arm})" if arms else "")
+        return np.bincount(self.t[lost], minlength=self.n_arms) if self.n_arms else lost.sum(keepdims=True)
 
     def on_index(self, values: Array, fill: Any = np.nan) -> Array:
         """Per-row values in the caller's order, with ``fill`` for the rows that were not used."""
@@ -173,5 +183,6 @@ class Sample(Stored):
             np.concatenate([before.x, self.x[lost]]),
             np.concatenate([before.novel, np.zeros(lost.sum(), bool)]),
         )
-        note = f"{self.dropout_counts()} and were left out: the answer is for the rows with an outcome."
+        counts = self.schema.dropout_words(self.dropouts())
+        note = f"{counts} and were left out: the answer is for the rows with an outcome."
         return replace(self.take(~lost), left_out=left_out).with_note(note)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from elsewise.core.cells import require_numbers
-from elsewise.core.data import as_list, assign_roles
 from elsewise.core.errors import DataError
 from elsewise.core.reading import find_column, read_table
+from elsewise.core.roles import as_list, assign_roles
 from elsewise.core.times import read_moment, read_times, refuse_gaps, show_time
 
 FEWEST_BEFORE = 10

@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import os
+import shutil
 import uuid
 import zipfile
 from collections.abc import Callable, Iterator
@@ -52,7 +53,7 @@ def per_row() -> Any:
 
 def require_rows(value: Value | None, what: str) -> Value:
     if value is None:
-        raise StorageError(f"{what} needs per-row results, which this file was saved without. Save with rows=True.")
+        raise StorageError(f"{what} needs per-row results, and this result has none. A file needs rows=True for them.")
     return value
 
 
@@ -70,7 +71,7 @@ class Deferred(Generic[Value]):
 
 @contextmanager
 def atomic_path(path: FilePath) -> Iterator[Path]:
-    """A scratch path that replaces ``path`` once it has been written whole."""
+    """A hidden scratch path, for a file or a folder, that replaces ``path`` once it has been written whole."""
     target = Path(path).expanduser()
     scratch = target.parent / f".{uuid.uuid4().hex}{target.suffix}"
     try:
@@ -81,7 +82,9 @@ def atomic_path(path: FilePath) -> Iterator[Path]:
             f"Could not write {str(target)!r}: {error.strerror or error}. Choose a folder that you can write to."
         ) from error
     finally:
-        if scratch.exists():
+        if scratch.is_dir():
+            shutil.rmtree(scratch, ignore_errors=True)
+        elif scratch.exists():
             scratch.unlink()
 
 

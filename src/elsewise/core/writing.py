@@ -39,7 +39,7 @@ def write_batches(frames: Iterable[pd.DataFrame], path: FilePath) -> int:
                     scratch, mode="a", header=not number, index=False, sep="\t" if suffix == ".tsv" else ","
                 )
                 continue
-            mixed = [name for name in frame if frame[name].dtype == object]
+            mixed = [name for name in frame if frame[name].dtype == object and _needs_text(frame[name])]
             table = pa.Table.from_pandas(frame.astype(dict.fromkeys(mixed, "string")), preserve_index=False)
             writer = writer or files.enter_context(pq.ParquetWriter(scratch, table.schema))
             writer.write_table(table.cast(writer.schema))
@@ -57,3 +57,8 @@ def _quoted(column: pd.Series) -> Any:
         return column
     text = column.astype("string")
     return text.mask((text.str.match(_FORMULA) & ~text.str.fullmatch(_NUMBER)).fillna(False), "'" + text)
+
+
+def _needs_text(column: pd.Series) -> bool:
+    """Dates, decimals and lists keep their types. Parquet has none for a mixture of words and numbers."""
+    return any(isinstance(cell, str) for cell in column) or bool(column.isna().all())

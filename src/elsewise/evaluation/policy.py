@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,88 +11,44 @@ from elsewise.core.arrays import Array
 from elsewise.core.cells import label_key
 from elsewise.core.data import CausalData
 from elsewise.core.errors import DataError, SettingError, require_between, require_choice, require_count
-from elsewise.core.results import Measure
 from elsewise.core.sample import Sample, Schema
-from elsewise.core.storage import FilePath, Stored, save
+from elsewise.core.sums import Sums
 from elsewise.core.threads import thread_limit
 from elsewise.engines.learners.folds import random_halves
+from elsewise.engines.learners.nuisances import Nuisances
 from elsewise.engines.scores import overlap
 from elsewise.engines.scores.doubly_robust import arm_scores
-from elsewise.engines.scores.solver import measure, weighted_mean
+from elsewise.engines.scores.solver import measure, ratio, weighted_mean
 from elsewise.engines.trees.binning import Binner
 from elsewise.engines.trees.forest import rank_levels
 from elsewise.engines.trees.rules import RuleTree, Split
+from elsewise.evaluation.policy_result import Policy
 from elsewise.evaluation.policy_search import N_BINS, Plan, PolicySearch
 from elsewise.evaluation.terms import unconfounded_nuisances
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 # A split must earn this many standard errors of the total gain, which keeps splits on noise out of the rule.
 PRICE_OF_A_SPLIT = 0.5
 FEWEST_ROWS_PER_LEAF = 20
 
 
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Policy(Stored):
-    """A rule. ``arms`` holds each leaf's arm code.
+@dataclass(frozen=True)
+class Rule:
+    """A tree that is chosen but not yet measured. If ``narrow``, rows without overlap count as having no effect."""
 
-    ``value`` is the mean outcome under the rule, net of costs. ``gains`` say how much better it is, per row, than each
-    simple policy; ``rivals`` names those of them that the budget allows. All are measured on held-out rows.
-    """
-
-    schema: Schema
     tree: RuleTree
     arms: tuple[int, ...]
-    shares: Array
-    value: Measure
-    gains: dict[str, Measure]
-    rivals: tuple[str, ...]
-    random_state: int
-    notes: tuple[str, ...]
+    narrow: bool
 
-    def catalogue_name(self) -> str:
-        return "PolicyTree"
 
-    @property
-    def share_treated(self) -> float:
-        return float(self.shares @ np.sign(self.arms))
+@dataclass(frozen=True)
+class RuleSums(Sums):
+    """``totals`` has, per cluster, the measuring rows' mass, their reward under the control, and what the rule and each
+    arm add to it. ``support`` counts the rows without overlap, and those with it.
+    """
 
-    @property
-    def beats_simple_policies(self) -> bool:
-        """Whether the rule is clearly better than every affordable policy that ignores the covariates."""
-        return len(self.arms) > 1 and all((self.gains[name].low or 0) > 0 for name in self.rivals)
-
-    def assign(self, rows: Any, *, unseen: str = "error") -> pd.Series:
-        """The arm for each row, on the rows' index."""
-        new = self.schema.modifier_encoder.encode(rows, unseen)
-        labels = pd.Series([self.schema.treatment.arms[arm] for arm in self.arms], name=self.schema.treatment.name)
-        return labels.iloc[self.tree.leaves(new.x)].set_axis(new.index)
-
-    def rules(self) -> pd.DataFrame:
-        labels = [self.schema.treatment.arms[arm] for arm in self.arms]
-        return pd.DataFrame(
-            {"rule": self.tree.describe(self.schema.modifier_encoder), "arm": labels, "share": self.shares}
-        )
-
-    def summary(self) -> pd.DataFrame:
-        """The rule's gain per row against each simple policy. Positive is better, whichever way ``better`` points."""
-        return pd.DataFrame([gain.as_row("gain") for gain in self.gains.values()], pd.Index(self.gains, name="against"))
-
-    def plot(self) -> "Figure":
-        labels = [
-            f"{self.schema.treatment.name} = {leaf.arm}\n{leaf.share:.0%} of rows" for leaf in self.rules().itertuples()
-        ]
-        return self.tree.draw(self.schema.modifier_encoder, labels)
-
-    def save(self, path: FilePath) -> None:
-        save(self, path)
-
-    def __repr__(self) -> str:
-        name = self.schema.treatment.name
-        rules = [f"{leaf.rule}: {name} = {leaf.arm} ({leaf.share:.0%} of rows)" for leaf in self.rules().itertuples()]
-        gains = [f"Gain per row against {rival}: {gain.in_words()}" for rival, gain in self.gains.items()]
-        return "\n".join([*rules, *gains, *self.notes])
+    totals: Array
+    leaf_masses: Array
+    support: Array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,39 +110,60 @@ class PolicyTree:
 
     def fit(self, data: CausalData) -> Policy:
         nuisances = unconfounded_nuisances(data, self.random_state, "PolicyTree")
-        sample, sign = nuisances.sample, 1 if self.better == "higher" else -1
-        costs = self.costs(sample)
+        self.costs(nuisances.sample)
+        choosing = random_halves(nuisances.sample, self.random_state)
         with thread_limit(self.n_jobs):
-            supported = overlap.support(nuisances)[1]
-            rewards = sign * arm_scores(nuisances) - costs
-            gains, notes = rewards - rewards[:, :1], []
-            if any(overlap.widest_estimand(nuisances, arm) != "ate" for arm in range(1, sample.n_arms)):
-                gains[:, 1:] = np.where(supported, gains[:, 1:], -costs[:, 1:])
-                notes.append(
-                    f"{np.mean(~supported.all(axis=1)):.0%} of rows lack overlap, and count as having no effect."
-                )
-            choosing = random_halves(sample, self.random_state)
-            tree, arms = self._search(sample, gains, choosing)
-        leaves = tree.leaves(sample.modifiers())
-        assigned, shares = np.array(arms)[leaves], np.bincount(leaves, sample.w, len(arms)) / sample.w.sum()
-        earned = gains[np.arange(len(sample)), assigned]
+            rule = self.choose(nuisances, choosing)
+            return self.conclude(nuisances.sample.schema, rule, self.tally(nuisances, rule, choosing))
 
-        def held_out(values: Array) -> Measure:
-            # A rule without splits has chosen next to nothing, and all rows can measure it.
-            return measure(weighted_mean(values, sample.w * (~choosing if self.depth else 1)), sample.cluster)
+    def choose(self, nuisances: Nuisances, choosing: Array) -> Rule:
+        """The rule that the masked rows favour."""
+        narrow = any(overlap.widest_estimand(nuisances, arm) != "ate" for arm in range(1, nuisances.sample.n_arms))
+        tree, arms = self._search(nuisances.sample, self._rewards(nuisances, narrow)[1], choosing)
+        return Rule(tree, tuple(arms), narrow)
 
-        simple, rivals = self._simple_policies(sample, gains, np.bincount(arms, shares, sample.n_arms))
+    def tally(self, nuisances: Nuisances, rule: Rule, choosing: Array) -> RuleSums:
+        sample = nuisances.sample
+        untreated, gains, supported = self._rewards(nuisances, rule.narrow)
+        leaves = rule.tree.leaves(sample.modifiers())
+        earned = gains[np.arange(len(sample)), np.array(rule.arms)[leaves]]
+        # A rule without splits has chosen next to nothing, and all rows can measure it.
+        measuring = sample.w * (~choosing if self.depth else 1)
+        return RuleSums(
+            sample.cluster_totals(measuring * np.vstack([np.ones(len(sample)), untreated, earned, gains.T])),
+            np.bincount(leaves, sample.w, len(rule.arms)),
+            np.bincount(supported.all(axis=1), minlength=2),
+        )
+
+    def conclude(self, schema: Schema, rule: Rule, sums: RuleSums) -> Policy:
+        totals, shares = sums.totals[:, sums.totals[0] > 0], sums.leaf_masses / sums.leaf_masses.sum()
+        (mass, untreated, earned), gains = totals[:3], totals[3:].T
+        simple, rivals = self._simple_policies(schema, gains, np.bincount(rule.arms, shares, gains.shape[1]))
+        lacking = f"{sums.support[0] / sums.support.sum():.0%} of rows lack overlap, and count as having no effect."
         return Policy(
-            schema=sample.schema,
-            tree=tree,
-            arms=tuple(arms),
+            schema=schema,
+            tree=rule.tree,
+            arms=rule.arms,
             shares=shares,
-            value=held_out(sign * (rewards[:, 0] + earned)),
-            gains={name: held_out(earned - other) for name, other in simple.items()},
+            value=measure(ratio(self._sign * (untreated + earned), mass)),
+            gains={name: measure(ratio(earned - other, mass)) for name, other in simple.items()},
             rivals=rivals,
             random_state=self.random_state,
-            notes=tuple(notes),
+            notes=(lacking,) * rule.narrow,
         )
+
+    @property
+    def _sign(self) -> int:
+        return 1 if self.better == "higher" else -1
+
+    def _rewards(self, nuisances: Nuisances, narrow: bool) -> tuple[Array, Array, Array]:
+        """Each row's reward under the control, what each arm adds to it, and where overlap supports that."""
+        costs, floors = self.costs(nuisances.sample), overlap.propensity_floors(nuisances.sample)
+        rewards = self._sign * arm_scores(nuisances) - costs
+        gains, supported = rewards - rewards[:, :1], overlap.supported_rows(nuisances.propensity().values, floors)
+        if narrow:
+            gains[:, 1:] = np.where(supported, gains[:, 1:], -costs[:, 1:])
+        return rewards[:, 0], gains, supported
 
     def costs(self, sample: Sample) -> Array:
         """Each row's cost under each arm. Raises if the cost does not fit the data."""
@@ -209,13 +186,10 @@ class PolicyTree:
             )
         return costs
 
-    def _simple_policies(self, sample: Sample, gains: Array, mix: Array) -> tuple[dict[str, Array], tuple[str, ...]]:
-        treatment = sample.schema.treatment
-        simple = {"treating no one": gains[:, 0]}
-        for code in treatment.compared:
-            simple["treating everyone" + (f" with {treatment.arms[code]}" if sample.n_arms > 2 else "")] = gains[
-                :, code
-            ]
+    def _simple_policies(self, schema: Schema, gains: Array, mix: Array) -> tuple[dict[str, Array], tuple[str, ...]]:
+        arms, simple = schema.treatment.arms, {"treating no one": gains[:, 0]}
+        for code in schema.treatment.compared:
+            simple["treating everyone" + (f" with {arms[code]}" if len(arms) > 2 else "")] = gains[:, code]
         if self.budget is None or self.budget == 1:
             return simple, tuple(simple)
         simple["treating as many at random"] = gains @ mix

@@ -1,14 +1,13 @@
 """What a study asks of each arm once it has the estimate."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from elsewise.core.arrays import Array
-from elsewise.core.catalogue import find_card
 from elsewise.core.data import CausalData
 from elsewise.core.errors import DataError, FitError
 from elsewise.core.fit import EffectFit, Fit
@@ -63,7 +62,19 @@ def checking_rows(sample: Sample, random_state: int) -> CausalData:
     return CausalData.from_sample(sample)
 
 
+def variation(data: CausalData, code: int, shared: dict) -> Findings:
+    """Whether the effect varies, and in which subgroups. ``shared`` holds the seed and the thread count."""
+    arms = data.sample.schema.treatment.arms
+    arm = arms[code] if arms else None
+    test = if_possible(heterogeneity_test, data, arm, **shared)
+    groups = if_possible(subgroups, data, arm, **shared) if test and test.detected else None
+    if groups is not None:
+        groups = groups[groups.estimable].sort_values("effect", ascending=False, ignore_index=True)
+    return Findings(heterogeneity=test, subgroups=groups if groups is not None and len(groups) > 1 else None)
+
+
 def examine(
+    found: Findings,
     data: CausalData,
     trial: CausalData,
     code: int,
@@ -72,26 +83,20 @@ def examine(
     row_model: Deferred[EffectFit | None],
     shared: dict,
 ) -> Findings:
-    """``trial`` holds the rows for the costly checks, and ``shared`` the seed and the thread count."""
+    """Complete what `variation` found. ``trial`` holds the rows for the costly checks."""
     sample, estimate = data.sample, fit.all_contrasts()[code].estimate
-    if estimate is None or not find_card(fit.origin.method).adjusts:
-        return Findings()
+    assert estimate is not None
     arm, adjusted = estimate.treated, bool(sample.x.shape[1])
-    test = if_possible(heterogeneity_test, data, arm, **shared)
-    groups = if_possible(subgroups, data, arm, **shared) if test and test.detected else None
     # The model of each row's effect is the costliest part, and without variation it would describe only noise.
-    effect_fit = row_model.get() if test and test.detected else None
-    if groups is not None:
-        groups = groups[groups.estimable].sort_values("effect", ascending=False, ignore_index=True)
+    effect_fit = row_model.get() if found.varies else None
     others = if_possible(agreement, trial, arm, estimand=estimate.estimand, **shared) if adjusted else None
     plain = naive and naive.all_contrasts()[code].estimate
     is_reversed = (
         plain and plain.value * estimate.value < 0 and abs(plain.value - estimate.value) > 2 * (estimate.se or 0)
     )
-    return Findings(
+    return replace(
+        found,
         percentiles=_percentiles(effect_fit, code) if effect_fit else None,
-        heterogeneity=test,
-        subgroups=groups if groups is not None and len(groups) > 1 else None,
         sensitivity=if_possible(sensitivity, fit, arm),
         agreement=others if others is not None and len(others) > 1 else None,
         reversal=_reversal(sample, code, estimate.value, shared["random_state"]) if is_reversed and adjusted else None,

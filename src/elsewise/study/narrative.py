@@ -8,7 +8,7 @@ from elsewise.core.results import POPULATIONS, Contrast, Estimate, Measure
 from elsewise.core.sample import Schema
 
 if TYPE_CHECKING:
-    from elsewise.evaluation.policy import Policy
+    from elsewise.evaluation.policy_result import Policy
     from elsewise.study.result import Study
 
 BALANCE_GAP = 0.1

@@ -12,7 +12,7 @@ from elsewise.core.errors import SettingError
 from elsewise.core.fit import BalancedFit, EffectFit, Fit
 from elsewise.core.results import Estimate
 from elsewise.core.storage import Deferred, FilePath, Stored, atomic_path, save
-from elsewise.evaluation.policy import Policy
+from elsewise.evaluation.policy_result import Policy
 from elsewise.study import judgement, narrative
 from elsewise.study.findings import Findings
 

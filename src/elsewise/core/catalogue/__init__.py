@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 
 # Results that can be saved but are not the fit of an estimator.
 OTHER_HOMES = {
+    "CLEAR": "elsewise.trust.explain.graphs.clear",
+    "GEAR": "elsewise.trust.fairness.gear.model",
+    "GraphClassifier": "elsewise.trust.explain.graphs.whole",
+    "NodeClassifier": "elsewise.trust.explain.graphs.nodes",
     "DebiasedFactorization": "elsewise.trust.recommend.factorization",
+    "NetworkStudy": "elsewise.study.network",
     "Study": "elsewise.study.result",
     "PolicyTree": "elsewise.evaluation.policy",
 }

@@ -39,7 +39,7 @@ class Blend(Stored):
 
     def predict(self, x: Array, folds: Array | None = None) -> Array:
         """The folds' models averaged; or, given each row's fold, the one model that never saw the row."""
-        table = self.features.table(x)
+        table = self.features.table(x, folds)
         linear = _linear_margins(self.features, table, self.coefficients)
         boosted = np.zeros(len(x))
         for k, trees in enumerate(self.trees):

@@ -21,7 +21,8 @@ CURVE_RANGE = 3.0
 
 @dataclass(frozen=True)
 class Features(Stored):
-    """``level_scores`` maps each wide category's position to its levels' shrunken mean targets, as z-scores.
+    """``level_scores`` maps each wide category's position to its levels' shrunken mean targets, as z-scores: a
+    line without each fold, and last a line from all rows.
 
     Models of a chance have ``flat_tails``. A logit that kept rising through a long tail, such as incomes, would give a
     few rows near-certain arms on no evidence, and those rows huge weights.
@@ -44,15 +45,10 @@ class Features(Stored):
             continuous if len(continuous) <= MOST_COLUMNS_CURVED and np.count_nonzero(w) <= MOST_ROWS_CURVED else ()
         )
         wide = {j: len(column.levels) for j, column in columns if len(column.levels) > MOST_LEVELS_AS_INDICATORS}
-        codes = {j: x[:, j].astype(int) for j in wide}
-        features = cls(encoder, binary, curved, {j: _level_scores(codes[j], wide[j], y, w) for j in wide})
-        table = features.table(x)
-        for j in wide:
-            for fold in range(folds.max() + 1):
-                table[folds == fold, j] = _level_scores(codes[j], wide[j], y, w * (folds != fold))[
-                    codes[j][folds == fold]
-                ]
-        return features, table
+        masses = [w * (folds != fold) for fold in range(folds.max() + 2)] if wide else []
+        scores = {j: np.array([_level_scores(x[:, j].astype(int), wide[j], y, mass) for mass in masses]) for j in wide}
+        features = cls(encoder, binary, curved, scores)
+        return features, features.table(x, folds)
 
     @cached_property
     def categories(self) -> list[int]:
@@ -61,14 +57,14 @@ class Features(Stored):
             j for j, column in enumerate(self.encoder.columns) if 2 < len(column.levels) <= MOST_LEVELS_AS_INDICATORS
         ]
 
-    def table(self, x: Array) -> Array:
+    def table(self, x: Array, folds: Array | None = None) -> Array:
         """One float32 column per covariate. The rounding also makes the table the same in any units."""
         table = np.empty(x.shape, dtype=np.float32)
         means, sds = np.array([[column.mean, column.sd] for column in self.encoder.columns]).T
         for start in range(0, len(x), 16_384):
             table[start : start + 16_384] = (x[start : start + 16_384] - means) / sds
         for j, scores in self.level_scores.items():
-            table[:, j] = scores[x[:, j].astype(int)]
+            table[:, j] = scores[-1 if folds is None else folds, x[:, j].astype(int)]
         return table
 
     def terms(self, table: Array) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from elsewise.core.estimator import Estimator, FitType
 from elsewise.core.sample import Sample
 from elsewise.core.storage import Stored
 from elsewise.core.threads import progress
-from elsewise.engines.learners.crossfit import Model, check_learner, cross_fit
+from elsewise.engines.learners.crossfit import Constant, Model, check_learner, cross_fit
 from elsewise.engines.learners.folds import assign_folds
 
 # An arm with more rows than this gains nothing from the other arms' rows; one with fewer than the second cannot do
@@ -37,8 +37,8 @@ class PropensityModel(Stored):
 
     models: tuple[Model, ...]
 
-    def predict(self, x: Array) -> Array:
-        return _as_probabilities([model.predict(x) for model in self.models])
+    def predict(self, x: Array, folds: Array | None = None) -> Array:
+        return _as_probabilities([model.predict(x, folds) for model in self.models])
 
 
 @dataclass(frozen=True)
@@ -50,13 +50,13 @@ class OutcomeModel(Stored):
     pooling: tuple[float, ...]
     scale: tuple[float, float]
 
-    def predict(self, x: Array) -> Array:
+    def predict(self, x: Array, folds: Array | None = None) -> Array:
         columns = np.zeros((len(x), len(self.alone)))
         for arm, (alone, share) in enumerate(zip(self.alone, self.pooling, strict=True)):
             if self.pooled is not None and share:
-                columns[:, arm] += share * self.pooled.predict(_beside(x, arm))
+                columns[:, arm] += share * self.pooled.predict(_beside(x, arm), folds)
             if alone is not None:
-                columns[:, arm] += (1 - share) * alone.predict(x)
+                columns[:, arm] += (1 - share) * alone.predict(x, folds)
         return self.scale[0] + self.scale[1] * columns
 
 
@@ -74,6 +74,11 @@ class Nuisances:
     @property
     def folds(self) -> Array:
         return self._once("folds", None, lambda: assign_folds(self.sample, self.n_folds, self.random_state))
+
+    def use_folds(self, folds: Array) -> "Nuisances":
+        """Fix the folds of every model of this sample and seed, before any is fitted."""
+        self._once("folds", None, lambda: folds)
+        return self
 
     def propensity(self) -> Fitted[PropensityModel]:
         """The chance of each arm, in a column per code."""
@@ -105,10 +110,14 @@ class Nuisances:
 
     def retention(self) -> Array:
         """Each row's chance of having an outcome, given its covariates and arm."""
-        sample = self.sample
-        if sample.observed.all():
-            return np.ones(len(sample))
-        return self._once("retention", None, lambda: self.regress(sample.observed, binary=True, with_arm=True).values)
+        return self.retention_fit().values
+
+    def retention_fit(self) -> Fitted[Model]:
+        """Its model takes the arm as a last column."""
+        seen = self.sample.observed
+        if seen.all():
+            return Fitted(Constant(1.0), np.ones(len(seen)))
+        return self._once("retention", None, lambda: self.regress(seen, binary=True, with_arm=True))
 
     def regress(
         self, y: Array, rows: Array | bool = True, binary: bool = False, learner: Any = None, *, with_arm: bool = False

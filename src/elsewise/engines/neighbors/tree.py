@@ -7,12 +7,11 @@ limited coordinate differs by at most its width. Exact matching is a width of 0.
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from scipy.spatial import cKDTree
 
 from elsewise.core.arrays import Array
 from elsewise.core.threads import parallel_map
-from elsewise.engines.trees.primitives import announce_compilation
+from elsewise.engines.compiled import announce_compilation, kernel
 
 # Scale-free distances this close are equal: rounding must not decide between them.
 TIE = 1e-11
@@ -85,7 +84,7 @@ def _halving_order(points: Array, widths: Array, leaf_size: int) -> Array:
     return cKDTree(scaled, leaf_size, compact_nodes=False).indices
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz", "nnan"}, inline="always")
+@kernel(fastmath={"reassoc", "contract", "nsz", "nnan"}, inline="always")
 def _box_distance(query: Array, boxes: Array, node: int, widths: Array) -> float:
     """The least squared distance to a box, or infinity if the limits rule it out."""
     free, total = len(query) - len(widths), 0.0
@@ -97,7 +96,7 @@ def _box_distance(query: Array, boxes: Array, node: int, widths: Array) -> float
     return total
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _scan(query: Array, leaf: Array, widths: Array, squares: Array, bound: float) -> int:
     """Fill in the squared distances to a leaf's points, and count those under ``bound``."""
     free, near = len(query) - len(widths), 0
@@ -116,7 +115,7 @@ def _scan(query: Array, leaf: Array, widths: Array, squares: Array, bound: float
     return near
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _search(
     queries: Array, edges: Array, leaves: Array, boxes: Array, counts: Array, widths: Array, k: int, consume: bool
 ) -> tuple[Array, Array, Array]:
@@ -156,7 +155,7 @@ def _search(
     return np.array(found_queries), np.array(found_slots), np.array(found_distances)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _admit(best: Array, slots: Array, size: int, square: float, slot: int, counts: Array, k: int) -> tuple[int, float]:
     """Insert a point in the sorted list of the best. Returns the list's size, and the bound for entering it."""
     i = size
@@ -174,7 +173,7 @@ def _admit(best: Array, slots: Array, size: int, square: float, slot: int, count
     return size + 1, np.inf
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _consume(slot: int, counts: Array, edges: Array, spent: Array) -> None:
     """Take one row from a point, and mark the nodes that are now empty."""
     counts[slot] -= 1

@@ -10,6 +10,7 @@ from elsewise.core.errors import OverlapError, listing
 from elsewise.core.results import POPULATIONS, Overlap
 from elsewise.core.sample import Sample
 from elsewise.core.storage import Stored
+from elsewise.core.sums import Sums
 from elsewise.engines.learners.crossfit import Model
 from elsewise.engines.learners.nuisances import Nuisances, PropensityModel
 
@@ -29,7 +30,7 @@ class ArmSupport(Stored):
     floors: Array
 
     def supported(self, x: Array) -> Array:
-        return _supported(self.model.predict(x), self.floors)
+        return supported_rows(self.model.predict(x), self.floors)
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class DoseSupport(Stored):
 
 def propensity_floors(sample: Sample) -> Array:
     """The least propensity that counts as a real chance, for each arm."""
-    return np.minimum(LEAST_PROPENSITY, RARE_ARM_FRACTION * np.bincount(sample.t, sample.w) / sample.w.sum())
+    return np.minimum(LEAST_PROPENSITY, RARE_ARM_FRACTION * sample.arm_shares)
 
 
 def support(nuisances: Nuisances) -> tuple[ArmSupport | DoseSupport, Array]:
@@ -54,7 +55,7 @@ def support(nuisances: Nuisances) -> tuple[ArmSupport | DoseSupport, Array]:
     if sample.n_arms:
         propensity, floors = nuisances.propensity(), propensity_floors(sample)
         refuse_separation(sample, propensity.values)
-        return ArmSupport(propensity.model, floors), _supported(propensity.values, floors)
+        return ArmSupport(propensity.model, floors), supported_rows(propensity.values, floors)
     variance, floor = nuisances.dose_variance(), LEAST_DOSE_VARIANCE * float(sample.t.var())
     if variance.values.mean() < floor:
         raise OverlapError(
@@ -83,41 +84,56 @@ def membership(t: Array, propensity: Array, arm: int, estimand: str) -> Array:
     return np.ones(len(t)) if estimand == "ate" else (t == (arm if estimand == "att" else 0)).astype(float)
 
 
-def inverse_weights(sample: Sample, propensity: Array, arm: int, estimand: str) -> tuple[Array, tuple[str, ...]]:
-    """Weights that make ``arm`` and the control each stand for the population, and a note if any was bounded."""
+def inverse_weights(sample: Sample, propensity: Array, arm: int, estimand: str) -> tuple[Array, int]:
+    """Weights that make ``arm`` and the control each stand for the population, and how many were bounded."""
     own = propensity[np.arange(len(sample)), sample.t]
     compared = (sample.t == arm) | (sample.t == 0)
     floor = propensity_floors(sample)[sample.t] * np.isin(sample.t, _imputed(arm, estimand)) * (estimand != "ato")
-    weights = compared * population_weight(propensity, arm, estimand) / np.maximum(own, floor)
-    if not (n_bounded := np.sum(own < floor)):
-        return weights, ()
-    return weights, (
-        f"{n_bounded:,} rows had a propensity under the floor ({floor.max():.2g}), and were raised to it.",
-    )
+    return compared * population_weight(propensity, arm, estimand) / np.maximum(own, floor), int(np.sum(own < floor))
+
+
+def bounding_notes(n_bounded: int, sample: Sample, arm: int, estimand: str) -> tuple[str, ...]:
+    floor = propensity_floors(sample)[_imputed(arm, estimand)].max()
+    note = f"{n_bounded:,} rows had a propensity under the floor ({floor:.2g}), and were raised to it."
+    return (note,) if n_bounded else ()
 
 
 def assess(sample: Sample, propensity: Array, arm: int, estimand: str) -> tuple[Overlap, str | None]:
     """The overlap of ``arm`` with the control in the estimand's population, and the refusal if it is too poor."""
-    imputed = _imputed(arm, estimand)
-    lacking = (propensity[:, imputed] < propensity_floors(sample)[imputed]).any(axis=1)
-    members = (
-        population_weight(propensity, arm, "ato")
-        if estimand == "ato"
-        else membership(sample.t, propensity, arm, estimand)
-    )
-    unsupported = float(np.average(lacking, weights=sample.w * members))
-    share = propensity[:, arm] / (propensity[:, arm] + propensity[:, 0])
-    histograms = np.array([np.histogram(share[sample.t == code], 40, (0, 1))[0] for code in (arm, 0)])
-    if unsupported <= MOST_UNSUPPORTED or estimand == "ato":
-        return Overlap(unsupported, histograms), None
-    arms = sample.schema.treatment.arms
-    narrower = "'att' (the treated) or 'ato'" if estimand == "ate" else "'ato'"
-    return Overlap(unsupported, histograms), (
-        f"The effect of {arms[arm]!r} against {arms[0]!r} cannot be estimated for {POPULATIONS[estimand]}: "
-        f"{unsupported:.0%} of them had almost no chance of one of the two arms, and the limit is "
-        f"{MOST_UNSUPPORTED:.0%}. The arms differ most in {_separating_columns(sample, arm)}. "
-        f"Set estimand to {narrower} (the rows that could have had either arm), or restrict the rows."
-    )
+    return OverlapSums.of(sample, propensity, arm, estimand).assess(sample, arm, estimand)
+
+
+@dataclass(frozen=True)
+class OverlapSums(Sums):
+    population: float
+    lacking: float
+    histograms: Array
+
+    @classmethod
+    def of(cls, sample: Sample, propensity: Array, arm: int, estimand: str) -> "OverlapSums":
+        imputed = _imputed(arm, estimand)
+        lacking = (propensity[:, imputed] < propensity_floors(sample)[imputed]).any(axis=1)
+        members = sample.w * (
+            population_weight(propensity, arm, "ato")
+            if estimand == "ato"
+            else membership(sample.t, propensity, arm, estimand)
+        )
+        share = propensity[:, arm] / (propensity[:, arm] + propensity[:, 0])
+        histograms = np.array([np.histogram(share[sample.t == code], 40, (0, 1))[0] for code in (arm, 0)])
+        return cls(members.sum(), members @ lacking, histograms)
+
+    def assess(self, sample: Sample, arm: int, estimand: str) -> tuple[Overlap, str | None]:
+        found = Overlap(float(self.lacking / self.population), self.histograms)
+        if found.unsupported <= MOST_UNSUPPORTED or estimand == "ato":
+            return found, None
+        arms = sample.schema.treatment.arms
+        narrower = "'att' (the treated) or 'ato'" if estimand == "ate" else "'ato'"
+        return found, (
+            f"The effect of {arms[arm]!r} against {arms[0]!r} cannot be estimated for {POPULATIONS[estimand]}: "
+            f"{found.unsupported:.0%} of them had almost no chance of one of the two arms, and the limit is "
+            f"{MOST_UNSUPPORTED:.0%}. The arms differ most in {_separating_columns(sample, arm)}. "
+            f"Set estimand to {narrower} (the rows that could have had either arm), or restrict the rows."
+        )
 
 
 def widest_estimand(nuisances: Nuisances, arm: int) -> str:
@@ -129,8 +145,7 @@ def widest_estimand(nuisances: Nuisances, arm: int) -> str:
 
 def refuse_separation(sample: Sample, propensity: Array) -> None:
     """Raise if the covariates tell some arm from the control almost without fail."""
-    shares = np.bincount(sample.t, sample.w)[None] / sample.w.sum()
-    arms = sample.schema.treatment.arms
+    shares, arms = sample.arm_shares[None], sample.schema.treatment.arms
     for arm in range(1, sample.n_arms):
         common = np.average(population_weight(propensity, arm, "ato"), weights=sample.w)
         if common < LEAST_COMMON_GROUND * population_weight(shares, arm, "ato")[0]:
@@ -145,7 +160,8 @@ def _imputed(arm: int, estimand: str) -> list[int]:
     return {"att": [0], "atc": [arm]}.get(estimand, [0, arm])
 
 
-def _supported(propensity: Array, floors: Array) -> Array:
+def supported_rows(propensity: Array, floors: Array) -> Array:
+    """Whether each row had a real chance of both arms, in a column per contrast."""
     possible = propensity >= floors
     return possible[:, 1:] & possible[:, :1]
 

@@ -41,18 +41,24 @@ def solve(numerator: Array, denominator: Array | float, w: Array) -> Solution:
     return Solution(float(value), w * (numerator - value * denominator) / slope)
 
 
+def ratio(numerator: Array, denominator: Array) -> Solution:
+    """`solve`, for terms that hold their weights already, such as totals over clusters."""
+    return solve(numerator, denominator, np.ones(len(numerator)))
+
+
 def weighted_mean(values: Array, w: Array) -> Solution:
     """Rows of weight 0 may hold NaN."""
     return solve(np.where(w != 0, values, 0.0), 1.0, w)
 
 
-def spread(influence: Array, cluster: Array) -> tuple[float, float]:
+def spread(influence: Array, cluster: Array | None = None) -> tuple[float, float]:
     """The cluster-robust standard error, and the degrees of freedom that it is worth.
 
     The degrees of freedom are Satterthwaite's. They fall when a few rows carry the variance (a small arm, rare events,
-    large weights), which is when a normal interval would be too short.
+    large weights), which is when a normal interval would be too short. Without ``cluster``, each influence value is a
+    cluster's total.
     """
-    totals = np.bincount(cluster, influence)
+    totals = influence if cluster is None else np.bincount(cluster, influence)
     count, size = len(totals), np.abs(totals).max()
     if not size:
         return 0.0, count - 1
@@ -69,7 +75,7 @@ def student_measure(value: float, se: float, freedom: float = np.inf) -> Measure
     return Measure(float(value), float(se), (float(value - reach), float(value + reach)), float(p_value))
 
 
-def measure(solution: Solution, cluster: Array) -> Measure:
+def measure(solution: Solution, cluster: Array | None = None) -> Measure:
     return student_measure(solution.value, *spread(solution.influence, cluster))
 
 
@@ -95,22 +101,25 @@ def as_estimate(
 
 
 def risk_measures(treated: Solution, control: Solution, sample: Sample) -> dict[str, Measure]:
-    """Each arm's risk, their ratio and the odds ratio, if the outcome is binary.
+    """`risks`, if the outcome is binary."""
+    return risks(treated, control, len(sample), sample.cluster) if sample.schema.binary else {}
+
+
+def risks(treated: Solution, control: Solution, n_rows: int, cluster: Array | None = None) -> dict[str, Measure]:
+    """Each arm's risk, their ratio and the odds ratio.
 
     Intervals are made on the logit or log scale, so that they stay within what is possible.
     """
-    if not sample.schema.binary:
-        return {}
-    edge = 0.5 / len(sample)
+    edge = 0.5 / n_rows
     treated, control = (
         Solution(float(np.clip(arm.value, edge, 1 - edge)), arm.influence) for arm in (treated, control)
     )
 
     def back(solution: Solution, inverse: Callable[[Any], Any]) -> Measure:
-        found = measure(solution, sample.cluster)
+        found = measure(solution, cluster)
         value, (low, high) = float(inverse(found.value)), inverse(np.clip(np.array(found.interval), -700, 700))
         is_risk = inverse is expit
-        se = spread(solution.influence, sample.cluster)[0] * value * (1 - value * is_risk)
+        se = spread(solution.influence, cluster)[0] * value * (1 - value * is_risk)
         return Measure(value, se, (float(low), float(high)), None if is_risk else found.p_value)
 
     return {

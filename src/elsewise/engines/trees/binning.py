@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numba import uint64
 
 from elsewise.core.arrays import Array
 from elsewise.core.encoding import Encoder
+from elsewise.core.errors import StorageError
 from elsewise.core.storage import Stored
 from elsewise.core.threads import parallel_map
+from elsewise.engines.compiled import kernel
 
 ROWS_FOR_EDGES = 100_000
+ROWS_PER_BLOCK = 4096
 # The widest histogram bin spans this many codes, so a gap of this size always keeps missing values apart.
 MISSING_GAP = 32
 
@@ -24,8 +28,12 @@ class BinnedColumn(Stored):
     missing_code: int = 0
     unordered: bool = False
 
+    def __post_init__(self) -> None:
+        if self.edges.ndim != 1 or self.codes.shape != (len(self.edges) + 1,):
+            raise StorageError("The bins of a column are damaged. Fit and save the model again.")
+
     def encode(self, values: Array) -> Array:
-        return np.where(np.isnan(values), self.missing_code, self.codes[np.searchsorted(self.edges, values)])
+        return _look_up(np.array(values, float), self.edges, self.codes, self.missing_code)
 
 
 @dataclass(frozen=True)
@@ -67,12 +75,27 @@ class Binner(Stored):
         codes = np.empty((len(x), len(self.columns)), dtype=np.uint8)
 
         def fill(start: int) -> None:
-            block = slice(start, start + 16_384)
+            block = slice(start, start + ROWS_PER_BLOCK)
             for j, column in enumerate(self.columns):
                 codes[block, j] = column.encode(x[block, column.source])
 
-        parallel_map(fill, range(0, len(x), 16_384))
+        parallel_map(fill, range(0, len(x), ROWS_PER_BLOCK))
         return codes
+
+
+@kernel()
+def _look_up(values: Array, edges: Array, codes: Array, missing_code: int) -> Array:
+    """``codes[np.searchsorted(edges, values)]``. All values take each step together, and no step is a branch."""
+    places, left = np.zeros(len(values), np.uint64), uint64(len(edges))
+    while left:
+        half = (left + uint64(1)) >> uint64(1)
+        for i in range(len(values)):
+            places[i] += half * uint64(edges[places[i] + half - uint64(1)] < values[i])
+        left -= half
+    found = np.empty(len(values), np.uint8)
+    for i in range(len(values)):
+        found[i] = missing_code if np.isnan(values[i]) else codes[places[i]]
+    return found
 
 
 def _edges(values: Array, most_bins: int) -> Array:

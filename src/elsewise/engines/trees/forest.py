@@ -12,9 +12,9 @@ from elsewise.core.encoding import Encoder
 from elsewise.core.errors import StorageError
 from elsewise.core.storage import Stored
 from elsewise.core.threads import parallel_map
+from elsewise.engines.compiled import announce_compilation
 from elsewise.engines.trees import growth, traversal
 from elsewise.engines.trees.binning import Binner
-from elsewise.engines.trees.primitives import announce_compilation
 
 LEAVES_NOTED_PER_BLOCK = 4_000_000
 # More rows than this place splits little better, and no longer fit the cache. All rows still fill the leaves.
@@ -23,7 +23,10 @@ MOST_SPLITTING_ROWS = 100_000
 
 @dataclass(frozen=True)
 class Forest(Stored):
-    """Trees end to end, with their leaves' moments. ``level_ranks`` is each tree's ordering of each category."""
+    """Trees end to end, with their leaves' moments. ``level_ranks`` is each tree's ordering of each category.
+
+    Variances are multiplied by ``widening``.
+    """
 
     binner: Binner
     nodes: Array
@@ -34,6 +37,7 @@ class Forest(Stored):
     scales: Array
     importance: Array
     seed: int
+    widening: float = 1.0
 
     def __post_init__(self) -> None:
         n_trees, size = len(self.node_starts) - 1, len(self.scales) + 1
@@ -61,7 +65,7 @@ class Forest(Stored):
         )
         values, variances = (np.concatenate(part) for part in zip(*blocks, strict=True))
         scale = self.scales[-1] / (self.scales[:-1] if len(self.scales) > 1 else 1)
-        return values * scale, variances * scale**2
+        return values * scale, variances * scale**2 * self.widening
 
     def _predict_block(self, codes: Array, units: Array) -> tuple[Array, Array]:
         n, n_trees, size = len(codes), len(self.node_starts) - 1, len(self.scales)
@@ -113,6 +117,11 @@ class TreeRows(NamedTuple):
     def take(self, rows: Array) -> "TreeRows":
         return TreeRows(*(part.take(rows, axis=0) for part in self))
 
+    def rank(self, unordered: Array, ranks: Array) -> None:
+        """Put the categories' codes in one tree's order, in place."""
+        for column, order in zip(unordered, ranks, strict=True):
+            self.codes[:, column] = order[self.codes[:, column]]
+
 
 Grower = Callable[[TreeRows, int, int], Array]
 # Given a tree's splitting rows, its filling rows and ``grow(rows, rule, min_leaf)``: the nodes and the leaves' moments.
@@ -163,7 +172,7 @@ def plant(
     everyone, unordered, units = TreeRows.of(binner, x, values, w), binner.unordered, units.astype(np.int64)
     n_columns = len(binner.columns)
     n_tried = min(n_columns, int(np.ceil(np.sqrt(n_columns) + 20)))
-    seed, *tree_seeds = np.random.default_rng(random_state).integers(2**62, size=1 + n_trees + n_trees % 2).tolist()
+    seed, *tree_seeds = draw_seeds(random_state, n_trees)
 
     def one_tree(tree: int) -> tuple[Array, Array, Array, Array]:
         choosing, estimating = traversal.draw_rows(units, seed, tree // 2, tree_seeds[tree])
@@ -175,8 +184,8 @@ def plant(
         for slot, column in enumerate(unordered):
             guide = splitting.z[:, : n_ordering and n_ordering + 1]
             ranks[slot] = rank_levels(splitting.codes[:, column], guide, splitting.w, tree)
-            for part in (splitting, filling):
-                part.codes[:, column] = ranks[slot, part.codes[:, column]]
+        for part in (splitting, filling):
+            part.rank(unordered, ranks)
         splits = np.zeros((growth.DEPTHS_COUNTED, n_columns), np.int32)
 
         def grow(rows: TreeRows, rule: int, min_leaf: int) -> Array:
@@ -197,6 +206,11 @@ def plant(
         importance=np.bincount(binner.sources, _importance(np.sum(splits, axis=0))),
         seed=seed,
     )
+
+
+def draw_seeds(random_state: int, n_trees: int) -> list[int]:
+    """The forest's seed, then each tree's."""
+    return np.random.default_rng(random_state).integers(2**62, size=1 + n_trees + n_trees % 2).tolist()
 
 
 def rank_levels(codes: Array, z: Array, w: Array, tree: int = 0, every: int = 2) -> Array:

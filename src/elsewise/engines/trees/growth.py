@@ -13,9 +13,10 @@ The kernels index with unsigned integers where it matters, which spares Numba's 
 """
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 
 from elsewise.core.arrays import Array
+from elsewise.engines.compiled import kernel
 from elsewise.engines.trees.primitives import add_four, uniform
 
 # Each child keeps at least this share of the rows on either side of the node's mean treatment.
@@ -27,7 +28,7 @@ DEPTHS_COUNTED = 4
 INFLUENCE, EFFECTS, HONEST_EFFECTS, PURITY = range(4)
 
 
-@njit(nogil=True, cache=True, fastmath=True)
+@kernel(fastmath=True)
 def sum_moments(z: Array, w: Array, rows: Array, out: Array) -> None:
     m = 0
     for a in range(z.shape[1] - 1):
@@ -39,7 +40,7 @@ def sum_moments(z: Array, w: Array, rows: Array, out: Array) -> None:
             m += 1
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _solve_node(moments: Array, swept: Array) -> bool:
     """Sweep the moments on (1, T): the last column becomes the regression of Y, and the rest minus the inverse."""
     size, m = len(swept), 0
@@ -62,7 +63,7 @@ def _solve_node(moments: Array, swept: Array) -> bool:
     return True
 
 
-@njit(nogil=True, cache=True, fastmath=True)
+@kernel(fastmath=True)
 def _fill_histogram(
     codes: Array,
     z: Array,
@@ -91,7 +92,7 @@ def _fill_histogram(
             add_four(histogram, starts[line[columns[j]]] + 4 * np.int64(j), label, weight, below, above)
 
 
-@njit(nogil=True, cache=True, fastmath=True)
+@kernel(fastmath=True)
 def _accumulate(histogram: Array, n_bins: int, stride: int) -> int:
     """Turn each bin into the sum of the bins up to it, and say where the last one, the node's total, starts."""
     for b in range(1, n_bins):
@@ -101,7 +102,7 @@ def _accumulate(histogram: Array, n_bins: int, stride: int) -> int:
     return (n_bins - 1) * stride
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _merit(sums: Array, rule: int) -> float:
     """A node's worth under an arm rule, from each arm's (weighted Y, weight, weighted Y squared, count)."""
     weight = sums[1] + sums[5]
@@ -115,7 +116,7 @@ def _merit(sums: Array, rule: int) -> float:
     return weight * merit
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _arm_gains(
     codes: Array, z: Array, w: Array, rows: Array, columns: Array, starts: Array, histogram: Array, n_bins: int,
     min_leaf: int, rule: int, gains: Array,
@@ -138,7 +139,7 @@ def _arm_gains(
             gains[i] = _merit(left, rule) + _merit(right, rule) - unsplit
 
 
-@njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+@kernel(fastmath=True, error_model="numpy")
 def _add_gains(histogram: Array, n_bins: int, width: int, min_leaf: int, gains: Array) -> None:
     """Add the gain of splitting after each bin of each column, or a large loss where a child would be too small."""
     end = _accumulate(histogram, n_bins, 4 * width)
@@ -155,7 +156,7 @@ def _add_gains(histogram: Array, n_bins: int, width: int, min_leaf: int, gains: 
         gains[i] += gain if allowed else np.float32(-1e30)
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _partition(codes: Array, rows: Array, column: int, threshold: int, spare: Array) -> int:
     """Move the left child's rows to the front, keeping their order, and count them."""
     n_left, n_right = uint64(0), uint64(0)
@@ -170,7 +171,7 @@ def _partition(codes: Array, rows: Array, column: int, threshold: int, spare: Ar
     return int(np.int64(n_left))
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def grow_tree(
     codes: Array, z: Array, w: Array, rule: int, min_leaf: int, n_tried: int, seed: int, splits_by_depth: Array
 ) -> Array:

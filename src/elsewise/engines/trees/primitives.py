@@ -1,16 +1,16 @@
-"""What the kernels need and Numba lacks: a stateless hash, a four-lane add, and a word on compiling."""
+"""What the kernels need and Numba lacks: a stateless hash and a four-lane add."""
 
-import sys
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 
+from elsewise.engines.compiled import kernel
 
-@njit(nogil=True, cache=True)
+
+@kernel()
 def uniform(seed: int, key: int) -> float:
     """A number in [0, 1) that depends only on its arguments (the SplitMix64 finaliser)."""
     z = np.uint64(seed) + np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)
@@ -33,9 +33,3 @@ def add_four(_: Any, array: Any, start: Any, a: Any, b: Any, c: Any, d: Any) -> 
         builder.store(builder.fadd(builder.load(address, align=4), lanes), address, align=4)
 
     return types.void(array, types.int64, *[types.float32] * 4), generate
-
-
-def announce_compilation(kernel: Any) -> None:
-    """Say on a terminal that ``kernel`` is about to be compiled, if it is not in the on-disk cache."""
-    if sys.stderr and sys.stderr.isatty() and not any(Path(kernel.stats.cache_path).glob(f"*.{kernel.__name__}-*")):
-        print("Compiling. This happens once after installing, and takes a few seconds.", file=sys.stderr)

@@ -1,9 +1,10 @@
 """Send rows down trees (laid out as in `growth`), and add up what their leaves hold."""
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 
 from elsewise.core.arrays import Array
+from elsewise.engines.compiled import kernel
 from elsewise.engines.trees.primitives import uniform
 
 
@@ -18,7 +19,7 @@ def valid_trees(nodes: Array, tree_starts: Array, leaf_counts: Array, n_columns:
     return bool((inner | ((left < 0) & (left >= -np.repeat(leaf_counts, sizes)))).all())
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def locate(nodes: Array, codes: Array, rows: Array, leaves: Array) -> None:
     """Write each listed row's leaf number to ``leaves[row]``. ``rows`` (uint32) is used up.
 
@@ -40,13 +41,13 @@ def locate(nodes: Array, codes: Array, rows: Array, leaves: Array) -> None:
         count = moving
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def in_half(seed: int, group: int, unit: int) -> bool:
     """Whether a cluster is in a group of trees' half-sample. Groups come in pairs with opposite halves."""
     return (uniform(seed + group // 2, unit) < 0.5) == (group % 2 == 0)
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def draw_rows(units: Array, seed: int, group: int, tree_seed: int) -> tuple[Array, Array]:
     """One tree's rows for choosing splits, and its rows for filling leaves. No cluster is in both."""
     splitting, filling = np.empty(len(units), np.uint32), np.empty(len(units), np.uint32)
@@ -59,30 +60,39 @@ def draw_rows(units: Array, seed: int, group: int, tree_seed: int) -> tuple[Arra
     return splitting[:n_splitting], filling[:n_filling]
 
 
-@njit(nogil=True, cache=True)
 def fill_leaves(nodes: Array, codes: Array, z: Array, w: Array) -> Array:
-    """Each leaf's moments per row. A leaf that no row reaches takes those of its nearest ancestor that one does."""
-    n_moments, n_leaves = (z.shape[1] - 1) * (z.shape[1] + 2) // 2, (len(nodes) + 1) // 2
-    rows, leaves, node_of = np.empty(len(z), np.uint32), np.empty(len(z), np.int32), np.empty(n_leaves, np.int32)
+    return leaf_means(nodes, leaf_sums(nodes, codes, z, w))
+
+
+@kernel()
+def leaf_sums(nodes: Array, codes: Array, z: Array, w: Array) -> Array:
+    """Each leaf's moments, and last its count of rows."""
+    n_moments = (z.shape[1] - 1) * (z.shape[1] + 2) // 2
+    rows, leaves = np.empty(len(z), np.uint32), np.empty(len(z), np.int32)
     for row in range(len(z)):
         rows[row] = row
     for start in range(0, len(z), 4096):
         locate(nodes, codes, rows[start : start + 4096], leaves)
-    for node in range(len(nodes)):
-        if nodes[node, 1] < 0:
-            node_of[-1 - nodes[node, 1]] = node
-    sums = np.zeros((len(nodes), n_moments + 1))
+    sums = np.zeros(((len(nodes) + 1) // 2, n_moments + 1))
     for row in range(len(z)):
-        node, m = node_of[leaves[row]], 0
+        leaf, m = leaves[row], 0
         for a in range(z.shape[1] - 1):
             for b in range(a, z.shape[1]):
-                sums[node, m] += w[row] * z[row, a] * z[row, b]
+                sums[leaf, m] += w[row] * z[row, a] * z[row, b]
                 m += 1
-        sums[node, n_moments] += 1
+        sums[leaf, n_moments] += 1
+    return sums
+
+
+@kernel()
+def leaf_means(nodes: Array, by_leaf: Array) -> Array:
+    """Each leaf's moments per row. A leaf that no row reaches takes those of its nearest ancestor that one does."""
+    n_moments = by_leaf.shape[1] - 1
+    sums, means = np.empty((len(nodes), n_moments + 1)), np.empty((len(by_leaf), n_moments), np.float32)
     for node in range(len(nodes) - 1, -1, -1):
-        for m in range(n_moments + 1 if nodes[node, 1] >= 0 else 0):
-            sums[node, m] = sums[nodes[node, 1], m] + sums[nodes[node, 1] + 1, m]
-    means = np.empty((n_leaves, n_moments), np.float32)
+        left = nodes[node, 1]
+        for m in range(n_moments + 1):
+            sums[node, m] = sums[left, m] + sums[left + 1, m] if left >= 0 else by_leaf[-1 - left, m]
     for node in range(len(nodes)):
         left = nodes[node, 1]
         for m in range(n_moments + 1):
@@ -95,7 +105,7 @@ def fill_leaves(nodes: Array, codes: Array, z: Array, w: Array) -> Array:
     return means
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def gather_moments(
     nodes: Array, node_starts: Array, moments: Array, leaf_starts: Array, unordered: Array, level_ranks: Array,
     codes: Array, units: Array, seed: int, found: Array, totals: Array,
@@ -126,7 +136,7 @@ def gather_moments(
                 totals[row, m] += moments[leaf, m]
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def bag_squares(moments: Array, found: Array, loadings: Array, squares: Array) -> None:
     """Per row, over the pairs of trees that hold it: their count, and the sums of squares between and within pairs.
 

@@ -9,8 +9,8 @@ from scipy.special import chdtri, gammaln, ndtri
 
 from elsewise.core.arrays import Array
 from elsewise.core.sample import Sample
+from elsewise.engines.compiled import announce_compilation
 from elsewise.engines.learners.folds import thin
-from elsewise.engines.trees.primitives import announce_compilation
 from elsewise.estimators.bart import kernels
 from elsewise.estimators.bart.draws import Splits, TreeDraws
 from elsewise.estimators.bart.kernels import ABSENT, DEEPEST, LEAF, N_NODES

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 from scipy.special import ndtr
 
 from elsewise.core.arrays import Array
@@ -13,6 +13,7 @@ from elsewise.core.encoding import Column, Encoder
 from elsewise.core.errors import StorageError
 from elsewise.core.sample import Sample
 from elsewise.core.storage import Stored
+from elsewise.engines.compiled import kernel
 from elsewise.engines.learners.nuisances import Fitted, PropensityModel
 from elsewise.engines.trees.binning import Binner
 from elsewise.engines.trees.traversal import locate, valid_trees
@@ -128,7 +129,7 @@ class TreeDraws(Stored):
         return np.logical_or.reduceat(found, self.node_starts[:-1]).reshape(len(self.loadings), -1)
 
 
-@njit(nogil=True, cache=True, fastmath=True)
+@kernel(fastmath=True)
 def add_trees(
     nodes: Array, node_starts: Array, values: Array, leaf_starts: Array, factors: Array, codes: Array, out: Array
 ) -> None:

@@ -9,10 +9,11 @@ A tree sees the rows only through ``pull`` (weight * loading * residual) and ``m
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32, njit, uint8
+from numba import float32, uint8
 from numpy.random import Generator
 
 from elsewise.core.arrays import Array
+from elsewise.engines.compiled import kernel
 
 DEEPEST = 6
 N_NODES = 2 ** (DEEPEST + 1)
@@ -61,7 +62,7 @@ class Rows(NamedTuple):
     residual: Array
 
 
-@njit(nogil=True, cache=True, fastmath=True)
+@kernel(fastmath=True)
 def tally(place: Array, first: int, last: int, column: Array, least: int, pull: Array, mass: Array) -> tuple:
     """The pull and mass of the rows in node ``first`` or ``last`` whose code is at least ``least``."""
     a, b, floor, pulled, massed = uint8(first), uint8(last), uint8(least), float32(0), float32(0)
@@ -72,7 +73,7 @@ def tally(place: Array, first: int, last: int, column: Array, least: int, pull: 
     return float(pulled), float(massed)
 
 
-@njit(nogil=True, cache=True, fastmath=True)
+@kernel(fastmath=True)
 def add_tree(place: Array, leaves: Array, size: int, values: Array, sign: float, mass: Array, pull: Array) -> None:
     """``pull += sign * mass * values[place]``, two leaves at a time, since selecting is faster than gathering."""
     for k in range(0, size, 2):
@@ -82,7 +83,7 @@ def add_tree(place: Array, leaves: Array, size: int, values: Array, sign: float,
             pull[i] += mass[i] * (step_a if place[i] == a else step_b if place[i] == b else float32(0))
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def relabel(place: Array, first: int, last: int, column: Array, cut: int, left: int) -> None:
     """Send the rows of node ``first`` or ``last`` to ``left``, or past ``cut`` to the node after it."""
     a, b, edge, low, high = uint8(first), uint8(last), uint8(cut), uint8(left), uint8(left + 1)
@@ -91,14 +92,14 @@ def relabel(place: Array, first: int, last: int, column: Array, cut: int, left: 
         place[i] = onward if (now == a) | (now == b) else now
 
 
-@njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+@kernel(fastmath=True, error_model="numpy")
 def evidence(pull: float, mass: float, variance: float, noise: float) -> float:
     """The log likelihood of a leaf's rows with its value integrated out, up to a constant."""
     widening = 1 + max(mass, 0.0) * variance / noise
     return 0.5 * (variance * (pull / noise) ** 2 / widening - np.log(widening))
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def open_cuts(rules: Array, node: int, column: int, n_cuts: int) -> tuple[int, int]:
     """The half-open range of a column's cuts that the node's ancestors leave to it."""
     low, high = 0, n_cuts
@@ -110,7 +111,7 @@ def open_cuts(rules: Array, node: int, column: int, n_cuts: int) -> tuple[int, i
     return low, high
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def move(
     rules: Array, leaves: Array, size: int, place: Array, sums: Array, codes: Array, n_cuts: Array,
     chances: Array, splits: Array, pull: Array, mass: Array, variance: float, noise: float, rng: Generator,
@@ -176,7 +177,7 @@ def move(
     return size + birth - death
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def update_trees(
     trees: Trees, terms: Terms, term: int, rows: Rows, pull: Array, mass: Array, noise: float, rng: Generator
 ) -> None:
@@ -206,7 +207,7 @@ def update_trees(
         terms.variances[term] = max((rate + squares / 2) / rng.standard_gamma((n_leaves + 1) / 2), 1e-8 * median**2)
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def recode(loadings: Array, group: Array, fit: Array, w: Array, residual: Array, noise: float, rng: Generator) -> None:
     """Redraw a term's two loadings, which are N(0, 1/2) a priori."""
     for side in range(2):
@@ -221,7 +222,7 @@ def recode(loadings: Array, group: Array, fit: Array, w: Array, residual: Array,
         loadings[side] = drawn
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def normal_above(bound: float, rng: Generator) -> float:
     """A standard normal that exceeds ``bound``; in the tail, by Robert's (1995) exponential proposals."""
     drawn, rate, rejected = 0.0, (bound + np.sqrt(bound * bound + 4)) / 2, True
@@ -235,7 +236,7 @@ def normal_above(bound: float, rng: Generator) -> float:
     return drawn
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def sweep(n_sweeps: int, trees: Trees, terms: Terms, rows: Rows, noise: float, guess: float, rng: Generator) -> float:
     """Update everything ``n_sweeps`` times, and return the noise variance. ``guess`` is the scale of its prior."""
     w, residual, n = rows.w, rows.residual, len(rows.w)

@@ -28,7 +28,7 @@ class ForestFit(EffectFit, BalancedFit):
         return pd.Series(self.forest.importance, names, name="importance").sort_values(ascending=False)
 
     def predict_encoded(self, x: Array) -> RowEffects:
-        return _with_intervals(*self.forest.predict(self.schema.modifier_columns(x)), self.schema)
+        return with_intervals(*self.forest.predict(self.schema.modifier_columns(x)), self.schema)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,7 @@ class ForestEstimator(CrossFittedEstimator[FitType]):
 
     def _fields(self, nuisances: Nuisances, forest: Forest) -> dict[str, Any]:
         sample = nuisances.sample
-        training = _with_intervals(*forest.predict(sample.modifiers(), sample.cluster), sample.schema)
+        training = with_intervals(*forest.predict(sample.modifiers(), sample.cluster), sample.schema)
         return {
             "origin": self._origin(sample),
             "forest": forest,
@@ -52,6 +52,6 @@ class ForestEstimator(CrossFittedEstimator[FitType]):
         }
 
 
-def _with_intervals(effects: Array, variances: Array, schema: Schema) -> RowEffects:
+def with_intervals(effects: Array, variances: Array, schema: Schema) -> RowEffects:
     reach, limit = ndtri(0.975) * np.sqrt(variances), 1 if schema.binary and schema.treatment.arms else np.inf
     return RowEffects(*(values.clip(-limit, limit) for values in (effects, effects - reach, effects + reach)))

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+from elsewise.core.arrays import Array
 from elsewise.core.sample import Sample
+from elsewise.engines.learners.nuisances import Nuisances
 from elsewise.engines.scores.centred_fit import CentredFit
 from elsewise.engines.scores.losses import centred
 from elsewise.engines.scores.overlap import support
-from elsewise.engines.trees.forest import grow_forest
+from elsewise.engines.trees.forest import Forest, grow_forest
 from elsewise.estimators.forests.base import ForestEstimator, ForestFit
 
 
@@ -60,17 +62,21 @@ class CausalForest(ForestEstimator[CausalForestFit]):
     def _fit(self, sample: Sample) -> CausalForestFit:
         nuisances = self.nuisances(sample)
         support(nuisances)  # Separated arms should fail before the costly part.
-        treatments, y = centred(nuisances)
         centring = (nuisances.outcomes().model, nuisances.propensity().model) if sample.n_arms else None
-        forest = grow_forest(
-            sample.modifiers(),
+        return CausalForestFit(centring=centring, **self._fields(nuisances, self.grow(nuisances, sample.cluster)))
+
+    def grow(self, nuisances: Nuisances, units: Array) -> Forest:
+        """The trees alone, from the rows that have an outcome. Rows that share one of ``units`` are drawn together."""
+        sample, (treatments, y) = nuisances.sample, centred(nuisances)
+        rows = slice(None) if sample.observed.all() else sample.observed
+        return grow_forest(
+            sample.modifiers()[rows],
             sample.schema.modifier_encoder,
-            treatments,
-            y,
-            sample.w,
-            sample.cluster,
+            treatments[rows],
+            y[rows],
+            sample.w[rows],
+            units[rows],
             n_trees=self.n_trees,
             min_leaf=self.min_leaf,
             random_state=self.random_state,
         )
-        return CausalForestFit(centring=centring, **self._fields(nuisances, forest))

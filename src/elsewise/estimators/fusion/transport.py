@@ -77,7 +77,8 @@ class TransportedEffect(Method):
             outcomes = np.vstack([inside.outcomes().values, inside.outcomes().model.predict(x)])
             alike, contrasts = comparability(pooled, 1, odds), {}
             for arm in range(1, sample.n_arms):
-                weights, notes = design_weights(inside, arm, "ate")
+                weights, repairs = design_weights(inside, arm, "ate")
+                notes = repairs.notes(sample, arm, "ate")
                 treated, control = (
                     weighted_mean(outcomes[:, code], 1.0 * pooled.t)
                     + weighted_mean(

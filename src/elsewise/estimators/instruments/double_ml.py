@@ -77,7 +77,7 @@ class DoubleMLIV(CrossFittedEstimator[InstrumentFit]):
         overlap.refuse_separation(trial, nuisances.propensity().values)
         if refusal := overlap.assess(trial, nuisances.propensity().values, 1, "ate")[1]:
             raise OverlapError(f"Instrument {name!r}: {refusal.partition(' Set estimand')[0]} Restrict the rows.")
-        weights, notes = design_weights(nuisances, 1, "ate")
+        weights, repairs = design_weights(nuisances, 1, "ate")
         uptakes = []
         for rows in (offered == 1, offered == 0):
             chance = nuisances.regress(sample.t, rows, True, self.propensity_model).values
@@ -85,7 +85,7 @@ class DoubleMLIV(CrossFittedEstimator[InstrumentFit]):
         high, low = arm_means(nuisances, nuisances.outcomes().values, 1, "ate")
         uptake = uptakes[0] - uptakes[1]
         share = f"Compliers are about {abs(uptake.value):.0%} of the rows."
-        return inference.ratio_stages(sample, high - low, uptake), [share, *notes]
+        return inference.ratio_stages(sample, high - low, uptake), [share, *repairs.notes(trial, 1, "ate")]
 
     def _residual(self, nuisances: Nuisances, values: Array) -> Array:
         unit = (values - values.min()) / np.ptp(values)

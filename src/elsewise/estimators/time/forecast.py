@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from elsewise.core.arrays import Array
-from elsewise.engines.trees.primitives import announce_compilation
+from elsewise.engines.compiled import announce_compilation
 from elsewise.estimators.time.state_space import gibbs, kalman_filter, step_states
 
 # Each component's step, in units of the noise's standard deviation, takes one of these values. Half of the prior is on

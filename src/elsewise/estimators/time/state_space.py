@@ -5,12 +5,12 @@ are in units of the observation noise's.
 """
 
 import numpy as np
-from numba import njit
 
 from elsewise.core.arrays import Array
+from elsewise.engines.compiled import kernel
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def step_states(states: Array, trend: int) -> None:
     """Move each column, a state, on by one period without noise."""
     first = 1 + trend
@@ -22,7 +22,7 @@ def step_states(states: Array, trend: int) -> None:
             states[i, j] = states[i - 1, j] if i > first else -total
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def kalman_filter(series: Array, noise: Array, trend: int, vague: float) -> tuple[Array, Array, Array, Array]:
     """Filter every column alike, skipping the periods where the last is NaN.
 
@@ -59,7 +59,7 @@ def kalman_filter(series: Array, noise: Array, trend: int, vague: float) -> tupl
     return forecasts, variances, states, covariance
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _evidence(
     gram: Array, included: Array, precision: float, freedom: float, order: Array, root: Array
 ) -> tuple[float, int]:
@@ -80,7 +80,7 @@ def _evidence(
     return total, count
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def gibbs(
     grams: Array,
     log_priors: Array,

@@ -1,15 +1,16 @@
 """The unadjusted difference in means."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from elsewise.core.arrays import Array
 from elsewise.core.balance import comparability
 from elsewise.core.estimator import Estimator
 from elsewise.core.fit import BalancedFit
 from elsewise.core.results import Contrast
 from elsewise.core.sample import Sample
-from elsewise.engines.scores.solver import Solution, as_estimate, measure, risk_measures, weighted_mean
+from elsewise.engines.scores.solver import Solution, as_estimate, measure, ratio, risks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,21 +34,35 @@ class DifferenceInMeans(Estimator[BalancedFit]):
     """
 
     def _fit(self, sample: Sample) -> BalancedFit:
-        notes = ("Unadjusted: the covariates were not used.",) if sample.schema.encoder.columns else ()
-        control, contrasts = _arm_mean(sample, 0), {}
-        for arm in range(1, sample.n_arms):
-            treated = _arm_mean(sample, arm)
-            found = measure(treated - control, sample.cluster)
-            contrasts[arm] = Contrast(
-                as_estimate(found, sample, arm, "ate", "influence function", notes),
-                risk_measures(treated, control, sample),
-                comparability(sample, arm, sample.w),
+        control = arm_totals(sample, 0)
+        contrasts = {
+            arm: replace(
+                difference(arm_totals(sample, arm), control, sample, arm),
+                comparability=comparability(sample, arm, sample.w),
             )
+            for arm in range(1, sample.n_arms)
+        }
         return BalancedFit(origin=self._origin(sample), contrasts=contrasts)
 
 
-def _arm_mean(sample: Sample, arm: int) -> Solution:
-    mean = weighted_mean(sample.y, sample.w * (sample.t == arm))
+def arm_totals(sample: Sample, arm: int) -> Array:
+    """For each cluster: its rows with an outcome, and the total outcome and weight of those in the arm."""
+    w = sample.w * (sample.t == arm) * sample.observed
+    return sample.cluster_totals(np.array([sample.observed, w * np.nan_to_num(sample.y), w]))
+
+
+def difference(treated_totals: Array, control_totals: Array, sample: Sample, arm: int) -> Contrast:
+    n, notes = int(control_totals[0].sum()), ("Unadjusted: the covariates were not used.",)
+    treated, control = (_arm_mean(*totals[1:, totals[0] > 0]) for totals in (treated_totals, control_totals))
+    found = measure(treated - control)
+    return Contrast(
+        as_estimate(found, sample, arm, "ate", "influence function", notes if sample.x.shape[1] else (), n),
+        risks(treated, control, n) if sample.schema.binary else {},
+    )
+
+
+def _arm_mean(outcomes: Array, weights: Array) -> Solution:
+    mean = ratio(outcomes, weights)
     # Each arm spends a degree of freedom on its own mean, where the solver allows for one in all.
-    own, everyone = len(np.unique(sample.cluster[sample.t == arm])), sample.cluster.max() + 1
+    own, everyone = np.count_nonzero(weights), len(weights)
     return Solution(mean.value, mean.influence * np.sqrt(own / (own - 1) * (everyone - 1) / everyone))

@@ -84,7 +84,7 @@ def inverse_weighting(
     sample: Sample, score: Score, y: Array, arm: int, estimand: str
 ) -> tuple[Array, Means, tuple[str, ...]]:
     """The weights, the weighted means of ``y`` in ``arm`` and the control, and a note if any weight was bounded."""
-    weights, notes = overlap.inverse_weights(sample, score.chances, arm, estimand)
+    weights, n_bounded = overlap.inverse_weights(sample, score.chances, arm, estimand)
     weights = weights * sample.w
     treated, control = (score.allow(weighted_mean(y, weights * (sample.t == code)), arm, estimand) for code in (arm, 0))
-    return weights, (treated, control), notes
+    return weights, (treated, control), overlap.bounding_notes(n_bounded, sample, arm, estimand)

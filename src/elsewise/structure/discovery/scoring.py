@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from numba import njit
 
 from elsewise.core.arrays import Array
 from elsewise.core.errors import require_between
+from elsewise.engines.compiled import kernel
 from elsewise.structure.discovery.base import DiscoveryMethod
 from elsewise.structure.discovery.knowledge import Knowledge
 from elsewise.structure.independence import LEAST_VARIANCE, Gaussian, evidence_of
@@ -53,7 +53,7 @@ class Score:
         return score, parents
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _toggle_gains(correlation: Array, node: int, parents: Array, n: int, price: float) -> tuple[float, Array]:
     """The parents' score, and the gain from adding or removing each variable, by Gauss-Jordan elimination."""
     size, count = len(correlation), len(parents)

@@ -1,0 +1,28 @@
+"""How every Numba kernel is declared."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+
+
+def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Compile on first use, release the GIL, and keep the result on disk if any folder can be written."""
+
+    def declare(function: Callable[..., Any]) -> Any:
+        try:
+            return njit(nogil=True, cache=True, **options)(function)
+        except RuntimeError:
+            # Numba has tried the package's folder and the user's cache. A container may have neither.
+            return njit(nogil=True, **options)(function)
+
+    return declare
+
+
+def announce_compilation(compiled: Any) -> None:
+    """Say on a terminal that a kernel is about to be compiled, if it is not in the on-disk cache."""
+    folder = compiled.stats.cache_path if sys.stderr and sys.stderr.isatty() else None
+    if folder and not any(Path(folder).glob(f"*.{compiled.__name__}-*")):
+        print("Compiling. This happens once after installing, and takes a few seconds.", file=sys.stderr)
