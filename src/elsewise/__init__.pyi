@@ -1,4 +1,5 @@
 from . import datasets as datasets
+from . import distributed as distributed
 from . import estimators as estimators
 from . import evaluation as evaluation
 from . import structure as structure
@@ -19,4 +20,5 @@ from .core.results import Estimate as Estimate
 from .core.series import SeriesData as SeriesData
 from .core.storage import load as load
 from .study.analysis import analyze as analyze
+from .study.audit import audit_report as audit_report
 from .study.result import Study as Study

@@ -30,6 +30,10 @@ def analyze(
     instruments: Annotated[str | None, Option(help="Columns that move the treatment and nothing else.")] = None,
     mediators: Annotated[str | None, Option(help="Columns through which the treatment acts.")] = None,
     graph: Annotated[str | None, Option(help="A causal graph, or its file, that chooses among the covariates.")] = None,
+    edges: Annotated[
+        Path | None, Option(help="A file of links between rows: source, target. Gives direct and spillover effects.")
+    ] = None,
+    node: Annotated[str | None, Option(help="The column that the edges name. Default: the table's identifier.")] = None,
     better: Annotated[str | None, Option(help="higher or lower: which outcomes are better. Adds a rule.")] = None,
     cost: Annotated[
         str | None, Option(help="Of treating a row, in the outcome's units: 0.3, a covariate, or a=0.3,b=1.")
@@ -39,6 +43,9 @@ def analyze(
     matches: Annotated[Path | None, Option(help="Write a matching method's pairs of rows here.")] = None,
     report: Annotated[Path | None, Option(help="Write an HTML report here.")] = None,
     save: Annotated[Path | None, Option(help="Save the study here, for 'elsewise predict'.")] = None,
+    scheduler: options.Scheduler = None,
+    workers: options.Workers = None,
+    memory_limit: options.MemoryLimit = None,
     random_state: options.RandomState = 0,
     n_jobs: options.Jobs = None,
     as_json: options.AsJson = False,
@@ -48,15 +55,28 @@ def analyze(
     from elsewise.core.writing import check_table_path, write_table
     from elsewise.study.scoring import require_offer, with_weights
 
-    check_outputs([table], [report, save, weighted_table, matches])
+    check_outputs([table, edges or table], [report, save, weighted_table, matches])
     for path, offer in [(weighted_table, "weights"), (matches, "matches")]:
         if path:
             check_table_path(path)
             require_offer(method or "AIPW", offer)
-    data = options.causal_data(context.params)
-    study = ew.analyze(
-        data, estimand, method, graph, better, _cost(cost), budget, random_state=random_state, n_jobs=n_jobs
-    )
+    settings: dict[str, Any] = {"estimand": estimand, "method": method, "better": better, "budget": budget}
+    settings |= {"cost": _cost(cost), "random_state": random_state, "n_jobs": n_jobs}
+    if scheduler:
+        options.refuse(context.params, ["graph", "weighted_table", "matches"], "does not work with --scheduler")
+    if edges:
+        options.refuse(context.params, ["scheduler", "weighted_table", "matches"], "does not work with --edges")
+    else:
+        options.refuse(context.params, ["node"], "needs --edges")
+    with options.cluster_client(context.params) as client:
+        if edges:
+            from elsewise.study.network_files import read_network
+
+            study = ew.analyze(read_network(table, edges, node, options.roles(context.params)), graph=graph, **settings)
+        elif client:
+            study = ew.distributed.analyze(table, **options.roles(context.params), **settings, client=client)
+        else:
+            study = ew.analyze(options.causal_data(context.params), graph=graph, **settings)
     if as_json:
         say_json(study.to_dict())
     else:

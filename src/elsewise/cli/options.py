@@ -1,15 +1,18 @@
 """The options that give columns their roles, shared by every command that reads a study's table."""
 
 import csv
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from elsewise.core.errors import SettingError
+
 if TYPE_CHECKING:
     from elsewise.core.data import CausalData
 
-Table = Annotated[Path, Argument(help="A CSV, TSV, Parquet, Excel, Stata, SPSS or SAS file.")]
+Table = Annotated[Path, Argument(help="A CSV, TSV, Parquet, Excel, Stata, SPSS or SAS file, or a folder of Parquet.")]
 Treatment = Annotated[str, Option(help="The column whose effect you want.")]
 Outcome = Annotated[str, Option(help="The column that it may affect.")]
 Covariates = Annotated[str, Option(help="Columns known before treatment, as a,b,c; or 'all'; or 'none' if randomised.")]
@@ -22,6 +25,11 @@ Categorical = Annotated[str | None, Option(help="Covariates whose numbers are co
 Text = Annotated[str | None, Option(help="Covariates that hold free text.")]
 RandomState = Annotated[int, Option(help="The seed.")]
 Jobs = Annotated[int | None, Option(help="Threads. Default: all cores.")]
+Scheduler = Annotated[
+    str | None, Option(help="For Parquet past this machine's memory: 'local', or a Dask scheduler's address.")
+]
+Workers = Annotated[int | None, Option(help="Processes of a local cluster. Default: one per core.")]
+MemoryLimit = Annotated[str | None, Option(help="For each local worker, such as 2GB.")]
 AsJson = Annotated[bool, Option("--json", help="Print only JSON.")]
 
 
@@ -36,14 +44,34 @@ def names(text: str | None) -> list[str] | None:
 def causal_data(options: dict[str, Any]) -> "CausalData":
     """Build the data from a command's parsed options."""
     from elsewise.core.data import CausalData
-    from elsewise.core.errors import SettingError
 
+    return CausalData(options["table"], **roles(options))
+
+
+def roles(options: dict[str, Any]) -> dict[str, Any]:
+    """The keywords of `CausalData`."""
     covariates = options["covariates"].strip()
     if not covariates.strip(", "):
         raise SettingError("--covariates is empty. List the columns, or say 'none' if treatment was randomised.")
-    roles = {key: options[key] for key in ("treatment", "outcome", "control", "treatment_type", "cluster", "weights")}
-    roles |= {
+    found = {key: options[key] for key in ("treatment", "outcome", "control", "treatment_type", "cluster", "weights")}
+    found |= {
         key: names(options.get(key))
         for key in ("covariates", "modifiers", "categorical", "text", "instruments", "mediators")
     }
-    return CausalData(options["table"], **roles | ({"covariates": "all"} if covariates.lower() == "all" else {}))
+    return found | ({"covariates": "all"} if covariates.lower() == "all" else {})
+
+
+def cluster_client(options: dict[str, Any]) -> AbstractContextManager[Any]:
+    """A Dask client, or None without ``--scheduler``."""
+    if options["scheduler"] is None:
+        refuse(options, ["workers", "memory_limit"], "needs --scheduler local")
+        return nullcontext()
+    from elsewise.distributed import connect
+
+    return connect(options["scheduler"], options["workers"], options["memory_limit"])
+
+
+def refuse(options: dict[str, Any], keys: list[str], reason: str) -> None:
+    for key in keys:
+        if options[key] is not None:
+            raise SettingError(f"--{key.replace('_', '-')} {reason}.")

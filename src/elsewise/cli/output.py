@@ -31,6 +31,8 @@ def check_outputs(inputs: list[Path], outputs: list[Path | None]) -> None:
             raise SettingError(
                 f"Writing {str(path)!r} would replace a file that this command uses. Choose another name."
             )
+        if any(path.resolve().is_relative_to(folder.resolve()) for folder in inputs):
+            raise SettingError(f"{str(path)!r} is inside the table's folder, and would become part of it. Move it out.")
         if path.is_dir() or not path.resolve().parent.is_dir():
             raise SettingError(f"Cannot write {str(path)!r}. Name a file in a folder that exists.")
         taken.add(path.resolve())

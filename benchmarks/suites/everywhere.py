@@ -1,0 +1,136 @@
+"""Every method in the catalogue and every command, at three sizes and on awkward shapes, with peak memory.
+
+Times are CPU seconds on one thread. ``pause`` is the longest wait that Ctrl-C would have had, and ``one row`` is in
+milliseconds. A case is stopped at a minute, and has 8 GB. ``--only`` takes methods, families, shapes and "commands".
+This suite needs Linux.
+"""
+
+import importlib
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import elsewise as ew
+from benchmarks import cases
+from elsewise.core.catalogue import cards, find_class
+from elsewise.core.threads import thread_limit
+
+SIZES = [600, 5_000, 50_000]
+# The rows that a shape needs to make sense.
+SHAPE_ROWS = {"5,000 levels": 20_000, "1% treated": 20_000}
+MOST_SECONDS = 60
+MOST_BYTES = 8 * 10**9
+COLUMNS = ["fit", "pause", "predict", "one row", "save", "load", "file MB", "peak GB"]
+
+
+def run(bench):
+    shapes = [shape for shape in cases.SHAPES if shape in bench.only]
+    chosen = set(bench.only) - set(shapes)
+    print(f"{'':50}" + "".join(f"{name:>9}" for name in COLUMNS), flush=True)
+    for card in cards().values():
+        if not chosen or {card.name, card.family} & chosen:
+            code = f"from {__name__} import one_method; one_method({card.name!r}, {shapes or cases.SHAPES})"
+            if subprocess.run([sys.executable, "-c", code]).returncode:
+                print(f"{card.name}: crashed", flush=True)
+    if bench.wants("commands"):
+        for n in SIZES:
+            commands(n)
+
+
+def one_method(name, shapes):
+    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+    card, sized = cards()[name], [(n, "plain") for n in SIZES]
+    for n, shape in sized + [(SHAPE_ROWS.get(shape, SIZES[1]), shape) for shape in cases.SHAPES[1:]]:
+        if shape in shapes and cases.suits(card, shape):
+            print(f"{name:26}{n:>7,} {shape:16}", end="")
+            # Writing 5 resets the kernel's record of this process's peak.
+            Path("/proc/self/clear_refs").write_text("5")
+            start = time.process_time()
+            try:
+                with thread_limit(1):
+                    figures = one_case(card, n, shape)
+                print("".join(f"{figures[key]:9.2f}" if key in figures else " " * 9 for key in COLUMNS), flush=True)
+            except (ew.ElsewiseError, TimeoutError, MemoryError) as error:
+                print(f"{time.process_time() - start:9.2f}  {type(error).__name__}: {str(error)[:150]}", flush=True)
+
+
+def one_case(card, n, shape):
+    estimator, (arguments, rows), figures = find_class(card.name)(), cases.arguments(card, n, shape), {}
+
+    def timed(key, work, scale=1):
+        start = time.process_time()
+        result = work()
+        figures[key] = (time.process_time() - start) * scale
+        return result
+
+    with watched(figures), tempfile.TemporaryDirectory() as folder:
+        fit = timed("fit", lambda: answered(estimator.fit(*arguments)))
+        if rows is not None and "effects" in card.gives and card.name != "SIN":
+            arm = {"arm": 1} if shape == "25 arms" else {}
+            timed("predict", lambda: fit.effects(rows, **arm))
+            fit.effects(row := rows.head(1), **arm)
+            timed("one row", lambda: [fit.effects(row, **arm) for _ in range(5)], 200)
+        timed("save", lambda: fit.save(Path(folder) / "fit.ew"))
+        timed("load", lambda: ew.load(Path(folder) / "fit.ew"))
+        figures["file MB"] = (Path(folder) / "fit.ew").stat().st_size / 1e6
+    return figures | {"peak GB": int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e6}
+
+
+def answered(fit):
+    """Some fits put off their average until it is asked for."""
+    fit.all_contrasts()
+    return fit
+
+
+@contextmanager
+def watched(figures):
+    """Python handles this timer's signal just when it would handle Ctrl-C."""
+    times = [time.process_time()]
+
+    def tick(*_):
+        times.append(time.process_time())
+        figures["pause"] = max(figures.get("pause", 0), times[-1] - times[-2])
+        if times[-1] - times[0] > MOST_SECONDS:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            raise TimeoutError("stopped")
+
+    signal.signal(signal.SIGPROF, tick)
+    signal.setitimer(signal.ITIMER_PROF, 0.1, 0.1)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def commands(n):
+    frame, roles = cases.table(cards()["AIPW"], n, "plain")
+    study = ["rows.csv", "--treatment", "t", "--outcome", "y", "--covariates", ",".join(roles["covariates"])]
+    lines = [
+        ["methods"],
+        ["demo"],
+        ["identify", "z -> t; z -> y; t -> y", "--treatment", "t", "--outcome", "y"],
+        ["analyze", *study, "--better", "higher", "--report", "report.html", "--save", "study.ew"],
+        ["predict", "study.ew", "rows.csv", "-o", "scored.csv"],
+        ["compare", *study],
+        ["discover", "rows.csv", "--columns", ",".join([*roles["covariates"][:18], "y"])],
+        ["impact", "rows.csv", "--time", "day", "--outcome", "y", "--start", str(n // 2), "--controls", "x000,x001"],
+        ["audit", "rows.csv", "--sensitive", "xflag", "--decision", "t", "--report", "audit.html"],
+        ["explain", "rows.csv", "--outcome", "t", "--features", "x000,x001,xregion", "--rows", "0,1,2"],
+    ]
+    known = {command.callback.__name__ for command in importlib.import_module("elsewise.cli").app.registered_commands}
+    assert known == {line[0] for line in lines}, "A command has no line here."
+    with tempfile.TemporaryDirectory() as folder:
+        frame.assign(day=range(n)).to_csv(Path(folder) / "rows.csv", index=False)
+        for line in lines[3 * (n != SIZES[0]) :]:
+            process = subprocess.Popen([sys.executable, "-m", "elsewise", *line], cwd=folder, stdout=subprocess.DEVNULL)
+            _, status, used = os.wait4(process.pid, 0)
+            process.returncode = os.waitstatus_to_exitcode(status)
+            shown = "failed" if status else f"{used.ru_utime + used.ru_stime:9.2f}{used.ru_maxrss / 1e6:63.2f}"
+            print(f"{'elsewise ' + line[0]:26}{n:>7,} {'':16}{shown}", flush=True)
