@@ -142,7 +142,7 @@ class DebiasedFactorization:
     3.6
     >>> data = RatingData(world.table, user="user", item="item", rating="rating", propensity="propensity")
     >>> fit = DebiasedFactorization().fit(data)
-    >>> round(fit.predict(world.random_ratings(2000)).mean())
+    >>> round(fit.predict(world.random_ratings(2000), unseen="average").mean())
     2
     >>> list(fit.recommend(0, n=3).columns)
     ['user', 'rank', 'item', 'prediction']

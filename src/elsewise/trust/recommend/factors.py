@@ -44,11 +44,6 @@ class Factors(Stored):
         tastes = self.users[user] * (user >= 0)[:, None]
         return tastes @ _regressors(self.items).T + (self.items[:, 0] + np.float32(self.level))
 
-    def mean(self) -> float:
-        """Over all pairs."""
-        user, item = self.users.mean(axis=0, dtype=float), self.items.mean(axis=0, dtype=float)
-        return float(self.level + user[0] + item[0] + user[1:] @ item[1:])
-
     def stirred(self, rank: int, rng: np.random.Generator) -> "Factors":
         """With ``rank`` factors, and noise in the items'. A factor that has shrunk to 0 could never grow again."""
         users, items = (np.pad(side, ((0, 0), (0, rank + 1 - side.shape[1]))) for side in (self.users, self.items))
