@@ -54,11 +54,9 @@ def adult(bench):
     bench.report("Adult: seconds a row, set-up included", seconds / len(rows), peer and peer["seconds"] / len(rows))
     bench.report("Adult: seconds a row, one row a call", alone / len(rows), peer and peer["seconds"] / len(rows))
     theirs = peer and pd.DataFrame(peer["lines"]).set_index("row")
-    both = rows.index.intersection(ours.index).intersection(theirs.index if peer else ours.index)
-    for name, asked in [("all rows", rows), (f"{len(both)} rows both answer", rows.loc[both])]:
-        scores = [explainer.metrics(asked, f[f.index.isin(asked.index)]) for f in [ours, *[theirs] * bool(peer)]]
-        for metric in scores[0].dropna().index:
-            bench.report(f"Adult, {name}: {metric}", *(np.float64(each[metric]) for each in scores))
+    scores = [explainer.metrics(rows, lines) for lines in [ours, *[theirs] * bool(peer)]]
+    for metric in scores[0].dropna().index:
+        bench.report(f"Adult: {metric}", *(each[metric] for each in scores))
 
 
 def optimum(bench):
@@ -85,8 +83,10 @@ def causal(bench):
     rows, axis = table.head(200), np.linspace(table.min(), table.max(), 200)
     x1, x2 = axis[:, 0, None], axis[:, 1]
     noise = rows.x3 - 10 - 10 * (rows.x1 + rows.x2) ** 2 / 180**2
-    reach = np.max(10.5 * x1 * x2 / 8100 - 10 * (x1 + x2) ** 2 / 180**2)
-    bench.report("Simple-BN: rows that their causes can flip", np.mean(noise < reach))
+    x3 = 10 + 10 * (x1 + x2) ** 2 / 180**2 + noise.to_numpy()[:, None, None]
+    flips = (10.5 * x1 * x2 / 8100 + 10 > x3) != rows.eval("10.5 * x1 * x2 / 8100 + 10 > x3").to_numpy()[:, None, None]
+    flips &= (table.x3.min() <= x3) & (x3 <= table.x3.max())
+    bench.report("Simple-BN: rows that their causes can flip, on a grid", flips.any(axis=(1, 2)).mean())
     written = StructuralModel(equations={"x3": lambda x1, x2: 10 * (x1 + x2) ** 2 / 180**2})
     for name, graph in [("free", None), ("true equation", written), ("fitted graph", "x1 -> x3; x2 -> x3")]:
         explainer = CounterfactualExplainer(lambda x: expit(10.5 * x.x1 * x.x2 / 8100 + 10 - x.x3), table, causal=graph)

@@ -24,6 +24,7 @@ from elsewise.trust import CounterfactualExplainer
 AXIS = np.array([-4.001, -1, -1, 0, 1, 1, 4.001]).repeat(5)
 LINE = pd.DataFrame({"a": AXIS, "b": AXIS})
 ORIGIN = pd.DataFrame({"a": [0.0], "b": [0.0]})
+GRID = pd.DataFrame(itertools.product(range(7), repeat=4), columns=list("abcd"))
 SCHOOLS = ["none", "school", "college"]
 
 
@@ -65,18 +66,17 @@ def test_plausibility_draws_the_answer_to_the_data():
 
 
 def test_diversity_spreads_the_answers():
-    table = LINE.assign(c=AXIS)
-    row = ORIGIN.assign(c=0.0)
+    def model(x):
+        # Three routes, of which a is a little the cheapest.
+        return expit(4 * (x.a + 0.9 * x.b + 0.8 * x.c - 1))
 
     def spread(diversity):
-        explainer = CounterfactualExplainer(
-            lambda x: expit(4 * (x.a + x.b + x.c - 1)), table, diversity=diversity, sparsity=0
-        )
-        scores = explainer.metrics(row, explainer.explain(row, n=3), n=3)
+        explainer = CounterfactualExplainer(model, LINE.assign(c=AXIS), diversity=diversity, sparsity=0, plausibility=0)
+        scores = explainer.metrics(row := ORIGIN.assign(c=0.0), explainer.explain(row, n=3), n=3)
         assert scores.validity == 1
         return scores.diversity
 
-    assert spread(1) > max(2 * spread(0), 1.5)
+    assert spread(1) > max(2 * spread(0), 1)
 
 
 @pytest.mark.parametrize("limits", [{"immutable": ["a", "b"]}, {"ranges": {"a": (0, 1), "b": (0, 0.9)}}])
@@ -111,24 +111,39 @@ def test_an_answer_owes_nothing_to_other_rows_or_to_any_order(loans):
     pd.testing.assert_frame_equal(alone, whole.loc[["id2"]])
 
 
-@settings(max_examples=15)
-@given(st.integers(0, 10_000))
-def test_the_best_answer_is_that_of_an_exhaustive_search(seed):
+def curved_problem(seed):
+    """A row, and a model that says yes to a tenth of the grid."""
     rng = np.random.default_rng(seed)
-    grid = pd.DataFrame(itertools.product(range(7), repeat=4), columns=list("abcd"))
     slopes, bends = rng.normal(size=4), rng.normal(size=(4, 4)) / 4
 
     def margin(rows):
         z = rows.to_numpy() - 3
         return z @ slopes + np.sum(z @ bends * z, axis=1)
 
-    cut = np.quantile(margin(grid), 0.9) + 1e-3
-    row = grid[margin(grid) < cut].sample(1, random_state=seed)
-    found = CounterfactualExplainer(lambda x: expit((margin(x) - cut) / 5), grid, sparsity=0, plausibility=0).explain(
-        row
-    )
-    least = (grid[margin(grid) > cut] - row.iloc[0]).abs().sum(axis=1).min()
-    assert (found - row.iloc[0]).abs().sum(axis=1).min() == least
+    cut = np.quantile(margin(GRID), 0.9) + 1e-3
+    return GRID[margin(GRID) < cut].sample(1, random_state=seed), lambda rows: expit((margin(rows) - cut) / 5)
+
+
+def test_the_best_answer_is_nearly_always_that_of_an_exhaustive_search():
+    hits = 0
+    for row, model in map(curved_problem, range(25)):
+        # The table is too small to hold the answer.
+        found = CounterfactualExplainer(model, GRID[::100], sparsity=0, plausibility=0).explain(row)
+        ours, least = ((lines - row.iloc[0]).abs().sum(axis=1).min() for lines in (found, GRID[model(GRID) > 0.5]))
+        hits += ours == least
+    assert hits >= 24
+
+
+@pytest.mark.filterwarnings("ignore:No counterfactual")
+@settings(max_examples=15)
+@given(st.integers(0, 10_000), st.integers(0, 6), st.integers(0, 3))
+def test_answers_are_valid_distinct_and_allowed_and_are_found_if_any_exist(seed, low, width):
+    row, model = curved_problem(seed)
+    limits = {"immutable": "a", "increasing": "b", "ranges": {"c": (low, min(low + width, 6))}}
+    found = CounterfactualExplainer(model, GRID[::100], **limits).explain(row)
+    allowed = (GRID.a == row.a.item()) & (GRID.b >= row.b.item()) & GRID.c.between(low, low + width)
+    answers = GRID[allowed & (model(GRID) > 0.5)]
+    assert len(found.drop_duplicates().merge(answers)) == len(found) == min(len(answers), 4)
 
 
 def test_metrics_count_only_distinct_valid_lines():

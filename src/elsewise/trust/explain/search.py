@@ -53,7 +53,7 @@ class RowSearch:
         self.move_value = np.concatenate([np.zeros(0), *self.values])
         self.points, self.margin, self.cost = np.empty((0, len(row))), np.zeros(0), np.zeros(0)
         self.valid, self.outdone = np.zeros(0, bool), np.zeros(0, bool)
-        self.seen: set[bytes] = set()
+        self.seen, self.settled = set[bytes](), set[int]()
 
     def candidates(self, seeds: Array) -> Iterator[Array]:
         """Batches of new points. Each must be answered with `record` before the next is asked for."""
@@ -64,12 +64,14 @@ class RowSearch:
             return
         promise, ladders = self._learn_from_singles()
         for number in range(EXPLORING_ROUNDS * self.wishes.effort):
-            parents = self.choose(self.wishes.n + 4)
-            shrunk = [part for i in parents for part in (self._trimmed(i), self._varied(i, parents))]
-            yield self._new(*ladders[: None if number == 0 else 0], self._grown(promise), *shrunk)
+            parents = self.choose(self.wishes.n + 2)
+            grown = self._grown(promise, chosen := parents[: self.wishes.n])
+            varied = self._varied(self.points[parents])
+            varied = varied[self._price(varied) < self._worth(chosen)]
+            yield self._new(*ladders[: None if number == 0 else 0], grown, varied, *map(self._trimmed, parents))
         for _ in range(MOST_RESCUE_ROUNDS * self.wishes.effort):
             if self.valid.sum() < self.wishes.n:
-                yield self._new(self._scattered(), self._grown(promise))
+                yield self._new(self._scattered(), self._grown(promise, []))
         for _ in range(MOST_POLISHING_ROUNDS * self.wishes.effort):
             if not len(points := self._new(*map(self._trimmed, self.choose(self.wishes.n)))):
                 return
@@ -139,8 +141,9 @@ class RowSearch:
 
     def _new(self, *parts: Array) -> Array:
         points, fresh = self._project(np.vstack([self.points[:0], *parts])), []
-        for i, point in enumerate(points):
-            if (key := point.tobytes()) not in self.seen:
+        cells, size = points.tobytes(), points.itemsize * len(self.row)
+        for i in range(len(points)):
+            if (key := cells[i * size : (i + 1) * size]) not in self.seen:
                 self.seen.add(key)
                 fresh.append(i)
         return points[fresh]
@@ -172,11 +175,15 @@ class RowSearch:
         promise = even + 2 * promising / (promising.sum() or 1)
         return promise / promise.sum(), ladders
 
-    def _grown(self, promise: Array) -> Array:
+    def _worth(self, chosen: list[int]) -> float:
+        """The price above which a new point is not worth a call of the model."""
+        if len(chosen) < self.wishes.n or self.outdone[chosen].any():
+            return np.inf
+        return float(self.cost[chosen].max())
+
+    def _grown(self, promise: Array, chosen: list[int]) -> Array:
         """Failures that came close for their cost, each with one more change."""
-        chosen = self.choose(self.wishes.n)
-        enough = len(chosen) == self.wishes.n and not self.outdone[chosen].any()
-        worth = self.cost[chosen].max() if enough else np.inf
+        worth = self._worth(chosen)
         failed = np.flatnonzero(~self.valid & (self.cost < worth))
         if not len(failed):
             return self.points[:0]
@@ -190,13 +197,16 @@ class RowSearch:
             self.points[self.rng.permutation(parents)], self.rng.choice(len(promise), count, p=promise)
         )
         useful = self._price(points) < worth
-        for i in chosen if enough else ():
+        for i in chosen if worth < np.inf else ():
             useful &= ~self._part_of(self.points[i], points)
         return points[useful][:GROWN_PER_ROUND]
 
     def _trimmed(self, i: int) -> Array:
         """A valid point with each change undone, or cut back to where the model's boundary may lie."""
         point, parts = self.points[i], [self.points[:0]]
+        if i in self.settled:
+            return parts[0]
+        self.settled.add(i)
         changed = np.flatnonzero(point != self.start)
         differs = self.points != point
         beside = np.flatnonzero((differs.sum(axis=1) == 1) & ~self.valid)
@@ -205,20 +215,22 @@ class RowSearch:
             if not self.space.categorical[j]:
                 shares = (self.points[beside[differs[beside, j]], j] - own) / (point[j] - own)
                 failed = shares[shares < 1].max(initial=0)
+                if (1 - failed) * abs(point[j] - own) * self.space.precision[j] > len(CUTS) + 1:
+                    self.settled.discard(i)
                 values = np.append(own, own + (failed + (1 - failed) * CUTS) * (point[j] - own))
             parts.append(np.tile(point, (len(values), 1)))
             parts[-1][:, j] = values
         return np.vstack(parts)
 
-    def _varied(self, i: int, mates: list[int]) -> Array:
-        """A valid point with several changes undone, with all of them scaled down, and crossed with others."""
-        point, width = self.points[i], len(self.row)
-        scaled = np.where(self.space.categorical, point, self.start + CUTS[:, None] * (point - self.start))
-        kept = self.rng.random((8, width)) < self.rng.uniform(0.3, 0.8, (8, 1))
-        others = self.points[self.rng.choice(mates, 4)]
-        crossed = np.where(self.rng.random((4, width)) < 0.5, point, others)
-        blended = np.where(self.space.categorical, point, point + self.rng.random((4, 1)) * (others - point))
-        return np.vstack([scaled, np.where(kept, point, self.start), crossed, blended])
+    def _varied(self, parents: Array) -> Array:
+        """Valid points with all their changes scaled down, with several undone, and crossed with each other."""
+        levels, width = self.space.categorical, len(self.row)
+        scaled = np.where(levels, parents, self.start + CUTS[:, None, None] * (parents - self.start))
+        kept = self.rng.random((8, *parents.shape)) < self.rng.uniform(0.3, 0.8, (8, len(parents), 1))
+        others = parents[self.rng.integers(max(len(parents), 1), size=(4, len(parents)))]
+        crossed = np.where(self.rng.random(others.shape) < 0.5, parents, others)
+        blended = np.where(levels, parents, parents + self.rng.random((4, len(parents), 1)) * (others - parents))
+        return np.concatenate([scaled, np.where(kept, parents, self.start), crossed, blended]).reshape(-1, width)
 
     def _scattered(self) -> Array:
         """Every combination of the values, if they are few, and otherwise draws from the whole of the bounds."""

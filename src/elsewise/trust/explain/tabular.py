@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from elsewise.trust.explain.consequences import Consequences
 
-MOST_EXAMPLES = 4_000
+MOST_EXAMPLES, N_CHECKED = 2_000, 200
 N_PEERS, N_SEEDS, N_NEIGHBOURS = 100, 24, 5
 MOST_FEATURES = 1_000
 MOST_PER_ROW = 100
@@ -141,8 +141,11 @@ class CounterfactualExplainer:
         # A model that was fitted without the incomplete rows may refuse them.
         x = self._space.encode(whole_rows if 2 * len(whole_rows := frame.dropna()) >= len(frame) else frame)
         examples = x[thin(content_order(*x.T), MOST_EXAMPLES)]
-        self._labels = self._box.labels(shown := self._space.decode(examples))
-        self._scores_decide = bool((self._box.assess(shown)[1] == self._labels).all())
+        scores, self._labels = self._box.assess(shown := self._space.decode(examples))
+        # If the verdict is not the highest score, that shows where the two best scores are closest.
+        doubtful = np.arange(1) if scores is None else np.diff(np.sort(scores)[:, -2:])[:, 0].argsort()[:N_CHECKED]
+        self._scores_decide = bool((self._box.labels(shown.iloc[doubtful]) == self._labels[doubtful]).all())
+        self._labels = self._labels if self._scores_decide else self._box.labels(shown)
         self._typical = np.array([np.median(f.landmarks) if len(f.landmarks) else 0 for f in self._space.features])
         self._examples = self._filled(examples)
 
