@@ -1,7 +1,7 @@
 """Every method in the catalogue and every command, at three sizes and on awkward shapes, with peak memory.
 
 Times are CPU seconds on one thread. ``pause`` is the longest wait that Ctrl-C would have had, and ``one row`` is in
-milliseconds. A case is stopped at a minute, and has 8 GB. ``--only`` takes methods, families, shapes and "commands".
+milliseconds. A case is stopped at two minutes, and has 8 GB. ``--only`` takes methods, families, shapes and "commands".
 This suite needs Linux.
 """
 
@@ -25,7 +25,7 @@ from elsewise.core.threads import thread_limit
 SIZES = [600, 5_000, 50_000]
 # The rows that a shape needs to make sense.
 SHAPE_ROWS = {"5,000 levels": 20_000, "1% treated": 20_000}
-MOST_SECONDS = 60
+MOST_SECONDS = 120
 MOST_BYTES = 8 * 10**9
 COLUMNS = ["fit", "pause", "predict", "one row", "save", "load", "file MB", "peak GB"]
 

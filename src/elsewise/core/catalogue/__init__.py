@@ -65,6 +65,7 @@ def describe(card: Card) -> dict[str, str]:
         "roles": ", ".join(card.roles),
         "gives": ", ".join(card.gives),
         "uncertainty": card.uncertainty or "none",
+        "limit": f"{card.most_rows:,} rows" if card.most_rows else "",
         "assumptions": ASSUMPTIONS[card.assumes],
         "source": card.source,
     }
