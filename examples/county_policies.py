@@ -47,6 +47,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--policy", default="stay_at_home", help="a column that has a _rollback column beside it")
+    parser.add_argument("--seed", type=int, default=0, help="splits the states, and starts the networks")
     parser.add_argument("--plot", type=Path, help="draw the effects here")
     options = parser.parse_args()
     cases, policies, borders = (
@@ -61,19 +62,12 @@ def main():
     network = ew.NetworkData(panel, borders[borders.isin(set(states.index)).all(axis=1)])
     # An order mostly stays as it was a fortnight ago, so few counties could have had either arm: ask about those.
     # States set the orders, so no county is predicted by a network that learned from its own state.
-    fits = [
-        DNDC(form="cider", aggregation="mean", estimand="ato", random_state=seed).fit(network, clusters=states)
-        for seed in range(3)
-    ]
-    by_seed = pd.concat([fit.periods.effect for fit in fits], axis=1)
+    method = DNDC(form="cider", aggregation="mean", estimand="ato", max_steps=300, random_state=options.seed)
+    fit = method.fit(network, clusters=states)
     means = table.groupby(["start", "in_force"]).log_new_cases.mean().unstack()
-    found = fits[0].periods.assign(
-        naive=means[True] - means[False], lowest=by_seed.min(axis=1), highest=by_seed.max(axis=1)
-    )
-    print(network, fits[0], found.round(2).to_string(), sep="\n\n")
-    print("\nlowest and highest are over three seeds, which split the states differently. They are not an interval.")
+    print(network, fit, fit.periods.assign(naive=means[True] - means[False]).round(2).to_string(), sep="\n\n")
     if options.plot:
-        fits[0].plot().savefig(options.plot, dpi=150)
+        fit.plot().savefig(options.plot, dpi=150)
 
 
 if __name__ == "__main__":

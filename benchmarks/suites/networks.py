@@ -1,4 +1,4 @@
-"""Effects on networks. Cases: confounding, history, groups, coverage, epoch, memory, growth."""
+"""Effects on networks. Cases: confounding, history, groups, coverage, epoch, large, growth."""
 
 import tempfile
 import time
@@ -17,7 +17,7 @@ SOCIAL = ("blogcatalog", "flickr")
 
 
 def run(bench):
-    for case in (confounding, history, groups, coverage, epoch, memory, growth):
+    for case in (confounding, history, groups, coverage, epoch, large, growth):
         if bench.wants(case.__name__):
             case(bench)
 
@@ -184,25 +184,30 @@ def epoch(bench):
                     bench.report(f"{hops} hops: ms an epoch; PyG {form}", 1000 * ours, 1000 * seconds)
 
 
-def train_large(name, settings):
-    start = time.process_time()
-    simulated = datasets.network_spillover(datasets.random_graph(1_000_000, 20))
-    fit = getattr(estimators, name)(**settings).fit(simulated.data())
-    return {"root PEHE": rmse(fit.effects().effect, simulated.truth.effect), "CPU seconds": time.process_time() - start}
+def fit_large(name, n):
+    simulated = datasets.network_spillover(datasets.random_graph(n, 20))
+    start, data = time.perf_counter(), simulated.data()
+    read = time.perf_counter()
+    if name == "GNNHSIC":
+        return {"seconds a step": seconds_per_step(estimators.GNNHSIC(), data)[0]}
+    fit = getattr(estimators, name)().fit(data)
+    found = {"seconds to read": read - start, "seconds to fit": time.perf_counter() - read}
+    return found | {"root PEHE": rmse(fit.effects().effect, simulated.truth.effect)}
 
 
-def memory(bench):
-    """A million nodes and ten million edges, simulation included."""
-    for name, settings in [("NetworkDeconfounder", {}), ("GNNHSIC", {"n_networks": 2, "max_steps": 25})]:
-        for what, value in bench.in_new_process(train_large, name, settings).items():
-            bench.report(f"{name}, 10 million edges: {what}", value)
+def report_large(bench, name, n):
+    """In a process of its own, whose peak includes the simulation."""
+    for what, value in bench.in_new_process(fit_large, name, n).items():
+        bench.report(f"{name}, {10 * n:,} edges: {what}", value)
+
+
+def large(bench):
+    """Whole fits on defaults."""
+    for n in (100_000, 1_000_000):
+        report_large(bench, "NetworkDeconfounder", n)
 
 
 def growth(bench):
-    for n in (10_000, 100_000):
-        data = datasets.network_spillover(datasets.random_graph(n, 20)).data()
-        bench.report(f"GNNHSIC, {10 * n:,} edges: ms a step", 1000 * seconds_per_step(estimators.GNNHSIC(), data)[0])
-        bench.report(
-            f"ExposureMapping, {10 * n:,} edges: seconds",
-            bench.time(lambda data=data: estimators.ExposureMapping().fit(data))[0],
-        )
+    """Steps that pass messages over the whole graph."""
+    for n in (100_000, 1_000_000):
+        report_large(bench, "GNNHSIC", n)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numba import njit
 
 from elsewise.core.arrays import Array
 from elsewise.core.errors import FitError
 from elsewise.core.links import Matrix
 from elsewise.core.storage import Stored
+from elsewise.engines.compiled import kernel
 from elsewise.engines.learners.linear import penalised_fit
 from elsewise.engines.trees.primitives import uniform
 
@@ -73,7 +73,7 @@ class Block(Stored):
         return state, gibbs(links.indptr, links.indices, links.data, field, state, *settings)
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def gibbs(
     starts: Array,
     senders: Array,

@@ -1,13 +1,13 @@
 """Intervals for sums of influence values that are correlated between nodes near one another."""
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
 from elsewise.core.arrays import Array
 from elsewise.core.errors import DataError
 from elsewise.core.links import Matrix, tidy
 from elsewise.core.results import Measure
+from elsewise.engines.compiled import kernel
 from elsewise.engines.scores.solver import Solution, spread, student_measure
 
 MOST_PATHS = 20_000_000_000
@@ -44,7 +44,7 @@ class Dependence:
         return found
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def sums_over_tied(starts: Array, ties: Array, member_starts: Array, members: Array, values: Array) -> Array:
     """For each node, the sum of ``values`` over the nodes that share any tie with it, each counted once."""
     sums, last_seen_by = np.zeros_like(values), np.full(len(values), -1)
