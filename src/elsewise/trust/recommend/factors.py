@@ -5,12 +5,12 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
 from elsewise.core.arrays import Array
 from elsewise.core.storage import Stored
 from elsewise.core.threads import parallel_map, thread_count
+from elsewise.engines.compiled import kernel
 from elsewise.trust.recommend.exposure import directions
 from elsewise.trust.recommend.ratings import Ratings
 
@@ -154,7 +154,7 @@ def _regressors(table: Array) -> Array:
     return np.hstack([np.ones((len(table), 1), np.float32), table[:, 1:]])
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _pair_scores(users: Array, items: Array, user: Array, item: Array) -> Array:
     scores = np.empty(len(user))
     for pair in range(len(user)):
@@ -167,7 +167,7 @@ def _pair_scores(users: Array, items: Array, user: Array, item: Array) -> Array:
     return scores
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _solve_rows(
     starts: Array,
     partners: Array,

@@ -5,6 +5,7 @@ from typing import ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
 from elsewise.core.arrays import Array
 from elsewise.core.links import Matrix
@@ -60,7 +61,10 @@ class Augmenter(Network):
     rival: MLP
     stages: ClassVar = (
         Stage(
-            (Player(("encoder", "base", "effect", "place", "direct", "odds")), Rival(("rival",), "guessing")),
+            (
+                Player(("encoder", "base", "effect", "place", "direct", "odds")),
+                Rival(("rival",), "guessing", repeats=2),
+            ),
             monitor=None,
         ),
     )
@@ -70,29 +74,27 @@ class Augmenter(Network):
         self.encoder = MLP([2 * n_inputs + 2, width, 2 * N_LATENTS], rng, shortcut=True)
         self.base = MLP([N_LATENTS, width, n_inputs], rng, shortcut=True)
         self.effect, self.place = MLP([N_LATENTS, n_inputs], rng), Dense(N_LATENTS, N_LATENTS, rng)
+        self.effect.layers[0].weight[:] = 0
         self.direct, self.odds = direct.astype(np.float32), np.zeros(3, np.float32)
         self.rival = MLP([N_LATENTS, width, 2 + N_SHARE_BINS], rng)
 
     def losses(self, batch: Batch) -> Losses:
         """A batch is in three parts: the two ends of some edges, and nodes at random."""
-        x, around, s, share = (batch[name] for name in ("x", "around", "s", "share"))
-        mean, log_sd = self._encode(x, around, s, share)
-        codes = mean + jnp.exp(log_sd) * jax.random.normal(batch["key"], mean.shape)
+        x, s, share, (codes, divergence) = batch["x"], batch["s"], batch["share"], self._draw(batch)
         decoded = self.base(codes) + s[:, None] * self._effect(codes) + share[:, None] * self.direct[1]
         (first, second, other), (s_first, s_second, s_other) = jnp.split(self.place(codes), 3), jnp.split(s, 3)
         linked = jnp.sum(first * second, axis=1) + _by_ones(self.odds, s_first + s_second)
         apart = jnp.sum(other * jnp.roll(other, 1, 0), axis=1) + _by_ones(self.odds, s_other + jnp.roll(s_other, 1))
-        guesses = self._guesses(mean)
+        guesses = self._guesses(codes)
         return {
             "features": jnp.mean(jnp.sum((decoded - x) ** 2, axis=1)),
             "edges": jnp.mean(jax.nn.softplus(-linked) + jax.nn.softplus(apart)),
-            "divergence": jnp.mean(normal_divergence(mean, log_sd)),
-            # This is least when the rival guesses alike for all. Its own loss, negated, would reward misleading it.
-            "leak": sum(jnp.sum(jnp.var(jax.nn.softmax(guess), axis=0)) for guess in guesses),
+            "divergence": divergence,
+            "leak": sum(map(_disagreement, guesses)),
         }
 
     def guessing(self, batch: Batch) -> Losses:
-        own, others = self._guesses(self._encode(*(batch[name] for name in ("x", "around", "s", "share")))[0])
+        own, others = self._guesses(self._draw(batch)[0])
         bins, w = jnp.minimum((batch["share"] * N_SHARE_BINS).astype(int), N_SHARE_BINS - 1), jnp.ones(len(own))
         return {"rival": cross_entropy(own, batch["s"].astype(int), w) + cross_entropy(others, bins, w)}
 
@@ -100,12 +102,17 @@ class Augmenter(Network):
         codes = self._encode(x, around, s, share)[0]
         return (1 - 2 * s[:, None]) * self._effect(codes), self.place(codes)
 
+    def _draw(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        mean, log_sd = self._encode(*(batch[name] for name in ("x", "around", "s", "share")))
+        codes = mean + jnp.exp(log_sd) * jax.random.normal(batch["key"], mean.shape)
+        return codes, jnp.mean(normal_divergence(mean, log_sd))
+
     def _encode(self, x: Tensor, around: Tensor, s: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_sd = jnp.split(self.encoder(jnp.column_stack([x, around, s, share])), 2, axis=1)
         return mean, 4 * jnp.tanh(log_sd / 4)
 
     def _effect(self, codes: Tensor) -> Tensor:
-        return self.direct[0] + 0.1 * self.effect(codes)
+        return self.direct[0] + self.effect(codes)
 
     def _guesses(self, codes: Tensor) -> list[Tensor]:
         return jnp.split(self.rival(codes), [2], axis=1)
@@ -113,7 +120,8 @@ class Augmenter(Network):
 
 def learn_mechanisms(
     x: Array, s: Array, adjacency: Matrix, width: int, adversary: float, rng: np.random.Generator
-) -> Mechanisms:
+) -> tuple[Mechanisms, pd.DataFrame]:
+    """The mechanisms, and their training curves."""
     links = adjacency.sign()
     counts = np.diff(links.indptr)
     degrees = np.maximum(counts, 1).astype(np.float32)
@@ -129,11 +137,17 @@ def learn_mechanisms(
     # Least squares starts the effects where they belong if they are the same for everyone.
     direct = np.linalg.lstsq(np.column_stack([s, share, np.ones(len(s))]), x)[0][:2]
     schedule = Schedule(0.005, 0.01, N_STEPS, N_STEPS, {"leak": adversary})
-    network, _ = train(Augmenter(direct, width, rng), Feed({}, columns, sampler), schedule, rng)
+    network, history = train(Augmenter(direct, width, rng), Feed({}, columns, sampler), schedule, rng)
     own, places = (values.astype(np.float32) for values in apply(network, "describe", *columns.values()))
     # It was taught on as many links as random pairs, and real links are far rarer.
     odds = network.odds + np.float32(np.log(links.nnz / len(x) ** 2))
-    return Mechanisms(own, network.direct[1], degrees, places, odds)
+    return Mechanisms(own, network.direct[1], degrees, places, odds), history
+
+
+def _disagreement(logits: Tensor) -> Tensor:
+    """0 when the rival guesses alike for all. Its own loss, negated, would reward misleading it instead."""
+    usual = jax.nn.softmax(logits).mean(axis=0)
+    return usual @ (jnp.log(usual + 1e-9) - jax.nn.log_softmax(logits).mean(axis=0))
 
 
 def _by_ones(odds: Tensor, n_ones: Tensor) -> Tensor:

@@ -112,7 +112,7 @@ class GEAR(Training):
         The weight of the cosine distance between those representations. 0 gives an ordinary graph network.
     neighbour_share : float, default 0.4
         The part of that weight that goes to changing the neighbours' values, and not the node's own.
-    adversary : float, default 10
+    adversary : float, default 1
         The weight of the rival that keeps sensitive values out of the auto-encoder's codes.
     subgraph_size : int, default 16
         How many nodes, by personalised PageRank, a node's prediction may depend on.
@@ -138,7 +138,7 @@ class GEAR(Training):
 
     fairness: float = 30.0
     neighbour_share: float = 0.4
-    adversary: float = 10.0
+    adversary: float = 1.0
     subgraph_size: int = 16
     learning_rate: float = 0.005
     weight_decay: float = 0.3
@@ -167,16 +167,18 @@ class GEAR(Training):
             anyone = rng.integers(len(x), size=(n_steps, NODES_PER_STEP // 4))
             return np.hstack([rng.choice(training, (n_steps, NODES_PER_STEP - anyone.shape[1])), anyone])
 
+        mechanisms, curves = learn_mechanisms(x, s, graph.adjacency, self.width, self.adversary, rng)
         constants = {
             "x": x,
             "s": s,
-            "mechanisms": learn_mechanisms(x, s, graph.adjacency, self.width, self.adversary, rng),
+            "mechanisms": mechanisms,
             "strengths": self.fairness * np.array([1 - self.neighbour_share, self.neighbour_share], np.float32),
         }
         columns = {"members": members, "links": links, "y": codes, "w": np.ones(len(x), np.float32)}
         checks = Feed.of_rows(columns, sampler, rng.permutation(held)[:MOST_HELD_OUT], constants).held_out
         columns["y"] = np.where(np.isin(np.arange(len(x)), held), -1, codes)
         learned = self._train(FairNetwork(x.shape[1], self.width, rng), Feed(checks, columns, sampler, constants), rng)
+        learned["history"] = pd.concat([curves, learned["history"].assign(stage=2)], ignore_index=True)
         model = FairNodeModel(
             **learned,
             encoder=graph.encoder,
