@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from elsewise.core.text import TextModel
 
 MISSING_LEVEL = "(missing)"
 MOST_DESIGN_CELLS = 1_000_000_000
+FEW_ROWS = 1_000
+_PLAIN_TYPES = {np.dtype(name) for name in ("bool", "int32", "int64", "float32", "float64")}
 
 
 @dataclass(frozen=True)
@@ -74,9 +77,13 @@ class Column(Stored):
         score = (values - self.mean) / self.sd
         return np.column_stack([np.nan_to_num(score), np.isnan(score)]) if self.n_missing else score[:, None]
 
+    @cached_property
+    def _known(self) -> dict[str, int]:
+        loosely = {label_key(level): code for code, level in enumerate(self.levels)}
+        return loosely | {f"={level}": code for code, level in enumerate(self.levels)}
+
     def _level_codes(self, column: pd.Series, unseen: str) -> Array:
-        known = {label_key(level): code for code, level in enumerate(self.levels)}
-        known |= {f"={level}": code for code, level in enumerate(self.levels)}
+        known = self._known
         codes, labels = read_labels(column, exact=True)
         found = [known.get(f"={label}", known.get(label_key(label), np.nan)) for label in labels]
         if unseen == "error" and (new := [label for label, code in zip(labels, found, strict=True) if np.isnan(code)]):
@@ -140,11 +147,28 @@ class Encoder(Stored):
             name: cells for text in self.texts for name, cells in text.topics(find_column(frame, text.name)).items()
         }
         x, novel = np.empty((len(frame), len(self.columns))), np.zeros(len(frame), dtype=bool)
+        plain = self._plain_numbers(frame) if len(frame) <= FEW_ROWS else {}
         for j, column in enumerate(self.columns):
+            if j in plain:
+                x[:, j] = plain[j]
+                continue
             cells = topics[column.name] if column.name in topics else find_column(frame, column.name)
             x[:, j], is_novel = column.encode(cells, unseen)
             novel |= is_novel
         return Rows(x, novel, frame.index)
+
+    def _plain_numbers(self, frame: pd.DataFrame) -> dict[int, Array]:
+        """The columns that hold finite numbers under their exact names, by position. These need no more reading, and
+        for a few rows it is pandas' cost per column that counts.
+        """
+        if self.texts or not frame.columns.is_unique:
+            return {}
+        places = {label: place for place, (label, kind) in enumerate(frame.dtypes.items()) if kind in _PLAIN_TYPES}
+        wanted = [j for j, column in enumerate(self.columns) if not column.levels and column.name in places]
+        block = frame.take([places[self.columns[j].name] for j in wanted], axis=1).to_numpy(float).T
+        return {
+            j: values for j, values, fine in zip(wanted, block, np.isfinite(block).all(axis=1), strict=True) if fine
+        }
 
     def decode(self, x: Array) -> pd.DataFrame:
         """The encoded rows under their own names and labels."""

@@ -47,6 +47,8 @@ def read_batches(
 
 def find_column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     """The column called ``name``, forgiving letter case and stray spaces."""
+    if frame.columns.is_unique and frame.columns.nlevels == 1 and isinstance(name, str) and name in frame.columns:
+        return frame[name]
     labels = list(frame.columns)
     found = [i for i, label in enumerate(labels) if label == name]
     found = found or [i for i, label in enumerate(labels) if fold(label) == fold(name)]

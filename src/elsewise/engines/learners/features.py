@@ -57,10 +57,14 @@ class Features(Stored):
             j for j, column in enumerate(self.encoder.columns) if 2 < len(column.levels) <= MOST_LEVELS_AS_INDICATORS
         ]
 
+    @cached_property
+    def _scales(self) -> Array:
+        return np.array([[column.mean, column.sd] for column in self.encoder.columns]).T
+
     def table(self, x: Array, folds: Array | None = None) -> Array:
         """One float32 column per covariate. The rounding also makes the table the same in any units."""
         table = np.empty(x.shape, dtype=np.float32)
-        means, sds = np.array([[column.mean, column.sd] for column in self.encoder.columns]).T
+        means, sds = self._scales
         for start in range(0, len(x), 16_384):
             table[start : start + 16_384] = (x[start : start + 16_384] - means) / sds
         for j, scores in self.level_scores.items():
