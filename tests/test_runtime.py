@@ -74,7 +74,7 @@ def test_boosting_blas_and_kernels_share_one_budget(n_jobs, monkeypatch):
 
 
 @posix
-def test_an_interrupt_drops_the_work_that_has_not_started():
+def test_an_interrupt_ends_the_tasks_that_are_running_and_drops_the_rest():
     # A shell starts background jobs with this signal ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     started, interrupted = [], threading.Event()
@@ -86,5 +86,5 @@ def test_an_interrupt_drops_the_work_that_has_not_started():
         interrupted.wait(0.02)
 
     with thread_limit(2), pytest.raises(KeyboardInterrupt):
-        parallel_map(work, range(2000))
+        parallel_map(lambda first: parallel_map(work, range(first, first + 2000)), range(0, 8000, 2000))
     assert len(started) < 1000 and thread_count() == 1

@@ -3,16 +3,18 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from threading import Event
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _budget: ContextVar[int | None] = ContextVar("thread_budget", default=None)
+_outer_maps: ContextVar[tuple[Event, ...]] = ContextVar("outer_maps", default=())
 
 
 def thread_count() -> int:
@@ -49,16 +51,36 @@ def parallel_map(
     workers = min(thread_count(), len(items)) if parallel else 1
     if workers <= 1:
         return list(progress(map(work, items), label, len(items)))
-    pool = ThreadPoolExecutor(workers, initializer=_budget.set, initargs=(thread_count() // workers,))
+    ended = Event()
+    settings = thread_count() // workers, (*_outer_maps.get(), ended)
+    pool = ThreadPoolExecutor(workers, initializer=_start_worker, initargs=settings)
     try:
         return list(progress(pool.map(work, items), label, len(items)))
     finally:
-        # Dropping the queue is what lets Ctrl-C end a long fit promptly.
+        # After Ctrl-C or an error, the queue is dropped, and running tasks give up at their next step of `progress`.
+        ended.set()
         pool.shutdown(cancel_futures=True)
 
 
+def _start_worker(budget: int, outer_maps: tuple[Event, ...]) -> None:
+    _budget.set(budget)
+    _outer_maps.set(outer_maps)
+
+
+def _while_wanted(items: Iterable[Item]) -> Iterator[Item]:
+    for item in items:
+        if any(ended.is_set() for ended in _outer_maps.get()):
+            raise CancelledError
+        yield item
+
+
 def progress(items: Iterable[Item], label: str | None, total: int | None = None) -> Iterable[Item]:
-    """Show a bar on standard error while ``items`` is consumed, on a terminal only."""
+    """Show a bar on standard error while ``items`` is consumed, on a terminal only.
+
+    Within a task of `parallel_map` there is no bar, and the loop ends early if nobody waits for its result.
+    """
+    if _outer_maps.get():
+        return _while_wanted(items)
     if label is None or not (sys.stderr and sys.stderr.isatty()):
         return items
     from rich.markup import escape

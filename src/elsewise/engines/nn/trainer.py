@@ -14,6 +14,7 @@ from jax.flatten_util import ravel_pytree
 
 from elsewise.core.arrays import Array
 from elsewise.core.errors import FitError
+from elsewise.core.threads import progress
 from elsewise.engines.nn.feeds import Batch, Feed, block_size
 from elsewise.engines.nn.layers import Tensor
 
@@ -91,7 +92,8 @@ def train(
     numbers, curves = jax.tree.map(np.float32, numbers), []
     for number, stage in enumerate(network.stages):
         state, least, waited = (network, network, [_at_rest(network, player) for player in stage.players]), np.inf, 0
-        for start in range(0, min(stage.max_steps or schedule.max_steps, schedule.max_steps), STEPS_PER_CHECK):
+        most_steps = min(stage.max_steps or schedule.max_steps, schedule.max_steps)
+        for start in progress(range(0, most_steps, STEPS_PER_CHECK), None):
             batches = feed.batches(rng, STEPS_PER_CHECK) | {
                 "key": rng.integers(2**32, size=(STEPS_PER_CHECK, 2), dtype=np.uint32),
                 "step": np.arange(start, step := start + STEPS_PER_CHECK, dtype=np.float32),
