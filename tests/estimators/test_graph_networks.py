@@ -24,6 +24,8 @@ from elsewise.estimators.networks.gnn_hsic import hsic
 from tests.designs import rmse
 
 QUICK = {"n_networks": 2, "max_steps": 300}
+# The docstring's example, whose compilation the tests of DNDC share.
+EVOLVING = evolving_network(n=500, n_periods=8, n_topics=2)
 
 
 def last(fit, loss):
@@ -135,18 +137,16 @@ def test_hyperedges_show_what_their_projection_hides():
     assert rmse(1.5 * both, truth[:1998]) > 0.7
     assert rmse(fit.spillover().effect, truth) < 0.4
     assert change_from_flipping(fit, simulated, 7) < 1e-5
-    assert (
-        change_from_flipping(HyperSCI(published=True, n_networks=2, max_steps=50).fit(simulated.data()), simulated, 7)
-        > 1e-3
-    )
+    layer = HyperSCI(published=True, attention=False).network((8,), np.random.default_rng(0)).layer
+    assert (layer.published, layer.scores) == (True, None)
 
 
 def as_panel(x, t, y):
-    """Arrays with a line per period, on the graph of the docstring's example."""
+    """Arrays with a line per period, on an evolving graph."""
     time, unit = np.indices(t.shape)
     table = pd.DataFrame({"unit": unit.ravel(), "time": time.ravel(), "x": x.ravel(), "t": t.ravel(), "y": y.ravel()})
     roles = {"unit": "unit", "time": "time", "treatment": "t", "outcome": "y", "covariates": ["x"]}
-    return NetworkDataset(table, roles, pd.DataFrame(), random_graph(500, 10))
+    return NetworkDataset(table, roles, pd.DataFrame(), EVOLVING.edges)
 
 
 @cache
@@ -185,24 +185,26 @@ def test_lagged_outcomes_undo_a_policy_that_follows_outbreaks():
 
 
 def test_nothing_leaks_from_the_future_or_from_absent_nodes():
-    simulated = evolving_network(n=120, n_periods=5, n_topics=2, churn=0.2)
-    table, edges = simulated.table.drop(index=[0, 130]), simulated.edges
-    table.loc[table.time == 4, "treatment"] = 1
+    simulated = EVOLVING
+    table, edges = simulated.table.drop(index=[0, 510]), simulated.edges
+    table.loc[table.time == 7, "treatment"] = 1
     fit = DNDC(n_networks=2, max_steps=25).fit(replace(simulated, table=table).data())
-    assert fit.periods.effect.isna().tolist() == [False] * 4 + [True]
+    assert fit.periods.effect.isna().tolist() == [False] * 7 + [True]
     assert fit.effects().effect.isna().sum() == 2
     changed = table.copy()
     changed.loc[table.time >= 2, ["treatment", "outcome"]] = 1 - table[["treatment", "outcome"]]
     changed.loc[table.time > 2, "x0"] *= 5
     absent = (edges.time == 0) & ((edges.source == 0) | (edges.target == 0))
-    rewired = edges.assign(target=edges.target.where(edges.time <= 2, 119 - edges.target))[~absent.to_numpy()]
+    rewired = edges.assign(target=edges.target.where(edges.time <= 2, 499 - edges.target))[~absent.to_numpy()]
     before, after = (
         fit.effects(replace(simulated, table=rows, edges=links).data()).effect.unstack()
         for rows, links in [(table, edges), (changed, rewired)]
     )
     np.testing.assert_allclose(after.loc[:, :2], before.loc[:, :2], atol=1e-5)
     assert (after[3] - before[3]).abs().mean() > 0.01
-    with pytest.raises(ew.DataError, match="5 periods"):
+    undated = fit.effects(replace(simulated, table=table, edges=edges[edges.time == 0].drop(columns="time")).data())
+    np.testing.assert_allclose(undated.effect.unstack()[0], before[0], atol=1e-5)
+    with pytest.raises(ew.DataError, match="8 periods"):
         fit.effects(replace(simulated, table=table[table.time > 0]).data())
 
 

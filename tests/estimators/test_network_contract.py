@@ -22,7 +22,7 @@ CASES = {
     "GNNHSIC": (NEURAL, datasets.network_spillover),
     "HyperSCI": (NEURAL, datasets.hypergraph_spillover),
     "NetworkDeconfounder": (NEURAL, datasets.network_confounding),
-    "DNDC": (NEURAL | {"max_steps": 50}, lambda: datasets.evolving_network(n=500, n_periods=8, n_topics=2, churn=0)),
+    "DNDC": (NEURAL | {"max_steps": 50}, lambda: datasets.evolving_network(n=500, n_periods=8, n_topics=2)),
 }
 CARDS = {name: card for name, card in cards().items() if card.family == "networks"}
 every = pytest.mark.parametrize("name", CARDS)
@@ -59,7 +59,9 @@ def test_order_labels_and_units_change_nothing(name):
     table = table.assign(
         outcome=1e6 * (table.outcome + 100), x0=1e3 * table.x0, treatment=table.treatment.map({0: "no", 1: "yes"})
     )
-    if simulated.hyperedges is None:
+    if name == "DNDC":
+        links = {"edges": simulated.edges[::-1]}
+    elif simulated.hyperedges is None:
         links = {"edges": np.column_stack(simulated.edges.nonzero())[::-1]}
     else:
         links = {"hyperedges": simulated.hyperedges.assign(hyperedge=lambda frame: -frame.hyperedge)[::-1]}
@@ -92,6 +94,8 @@ def test_fits_save_pickle_and_plot(name, tmp_path):
 def test_data_without_links_and_bad_settings_are_refused(name):
     with pytest.raises(ew.DataError, match="NetworkData"):
         make(name).fit(fitted(name)[0].data().data)
+    with pytest.raises(ew.DataError, match="needs links"):
+        make(name).fit(ew.NetworkData(fitted(name)[0].data().data, []))
     with pytest.raises(ew.SettingError):
         make(name, **{"width": 0} if CARDS[name].extra else {"n_draws": 0})
 

@@ -114,8 +114,8 @@ class NetworkStudy(Stored):
         treatment, size = self.fit.schema.treatment, self.network
         return (
             f"Treated means that {treatment.name} is {treatment.arms[1]} rather than {treatment.arms[0]}. The plain "
-            f"difference in means, which ignores covariates and links, is {self.naive:.3g}. Of {size['nodes']:,} nodes, "
-            f"the median has {size['median_links']:g} links, and {size['isolated']:,} have none."
+            f"difference in means, which ignores covariates and links, is {self.naive:.3g}. Of {size['nodes']:,} "
+            f"nodes, the median has {size['median_links']:g} links, and {size['isolated']:,} have none."
         )
 
     def _table(self) -> pd.DataFrame:

@@ -33,6 +33,8 @@ class NetworkMethod(Method):
         if not (isinstance(data, NetworkData) and isinstance(data.data, kind)):
             given = f"one around {type(data.data).__name__}" if isinstance(data, NetworkData) else type(data).__name__
             raise DataError(f"{self.card.name} takes ew.NetworkData({kind.__name__}, edges), not {given}.")
+        if not any(links and len(links.values) for links in (data.graph.edges, data.graph.hyperedges)):
+            raise DataError(f"{self.card.name} needs links, and no edge joins two nodes. Check the edges.")
         return data.graph
 
     def _sample(self, data: NetworkData) -> Sample:
@@ -48,8 +50,6 @@ class NetworkMethod(Method):
     def _exposure_known(self, graph: Graph, sample: Sample, neighbours: Neighbours) -> tuple[Array, Sample]:
         """Which of the sample's nodes have no neighbour whose treatment is missing, and the sample with a note."""
         known = ~neighbours.any(np.isnan(graph.t))[: len(sample)]
-        if not neighbours.count.any():
-            raise DataError(f"{self.card.name} needs links, and no edge joins two nodes. Check the edges.")
         if known.all():
             return known, sample
         lost = f"{np.sum(~known):,} nodes have a neighbour without a value of {sample.schema.treatment.name}"

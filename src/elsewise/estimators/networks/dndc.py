@@ -165,7 +165,7 @@ class DNDC(GraphEstimator):
     --------
     >>> from elsewise.datasets import evolving_network
     >>> from elsewise.estimators import DNDC
-    >>> simulated = evolving_network(n=500, n_periods=8, n_topics=2, churn=0)
+    >>> simulated = evolving_network(n=500, n_periods=8, n_topics=2)
     >>> fit = DNDC(n_networks=2, max_steps=100).fit(simulated.data())
     >>> bool(fit.effects().effect.corr(simulated.truth.effect) > 0.9)
     True
