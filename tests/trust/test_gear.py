@@ -29,7 +29,7 @@ def world():
 
 @cache
 def fitted(**settings):
-    return GEAR(max_steps=500, **settings).fit(world().data(TEST))
+    return GEAR(max_steps=250, **settings).fit(world().data(TEST))
 
 
 def test_it_halves_unfairness_and_beats_the_majority():

@@ -118,12 +118,12 @@ def causal_gap(found):
 @cache
 def communities():
     graphs = community_graphs(400)
-    return GraphClassifier(max_steps=300).fit(graphs[:350], label="label", features=["block", "score"]), graphs
+    return GraphClassifier(max_steps=200).fit(graphs[:350], label="label", features=["block", "score"]), graphs
 
 
 @cache
 def generator(**settings):
-    return CLEAR(max_steps=400, **settings).fit(communities()[0], communities()[1][:350], auxiliary=["s"])
+    return CLEAR(max_steps=250, **settings).fit(communities()[0], communities()[1][:350], auxiliary=["s"])
 
 
 def test_generated_graphs_are_valid_near_and_change_the_block_that_matters():
@@ -146,7 +146,7 @@ def test_the_auxiliary_variable_keeps_the_published_decoder_to_the_causal_rule()
     for graph, noise in zip(scrambled, np.random.default_rng(1).integers(10, size=len(graphs)), strict=True):
         graph.graph["noise"] = noise
     fits = [
-        CLEAR(max_steps=400, decoder="whole").fit(model, scrambled[:350], auxiliary=[name], immutable=["score"])
+        CLEAR(max_steps=250, decoder="whole").fit(model, scrambled[:350], auxiliary=[name], immutable=["score"])
         for name in ("s", "noise")
     ]
     informed, blind = (fit.explain(scrambled[350:], n_draws=1) for fit in fits)

@@ -111,8 +111,8 @@ class _Means:
         if levels is None:
             return self.of_users(self.totals(weights * terms), self.totals(weights))
         # The random ratings say how common each level is, and the table only what happens within it.
-        typical = np.bincount(levels, weights * terms, MOST_LEVELS)
-        typical /= np.maximum(np.bincount(levels, weights, MOST_LEVELS), 1e-300)
+        sums, sizes = (np.bincount(levels, values, MOST_LEVELS) for values in (weights * terms, weights))
+        typical = sums / np.maximum(sizes, 1e-300)
         value, within = np.average(terms, weights=weights), self.totals(weights * (terms - typical[levels]))
         between = typical[self.exposure.random_levels] - value
         return Solution(float(value), np.append(within / weights.sum(), between / self.n_random))

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from elsewise.core import plots
 from elsewise.core.arrays import Array
 from elsewise.core.encoding import Column, Encoder
 from elsewise.core.errors import DataError, OverlapError, SettingError, listing, require_between, require_count
@@ -18,6 +19,9 @@ from elsewise.engines.scores.solver import Solution, measure, solve
 from elsewise.trust.recommend.exposure import require_effective_size
 from elsewise.trust.recommend.logs import Log, read_log
 from elsewise.trust.recommend.valuation import Valuation, weights_are_off, without_ips
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 FEWEST_EFFECTIVE_ROWS = 20
 FEWEST_EVENTS = 5
@@ -34,6 +38,9 @@ class PolicyValuation(Valuation):
     logged: Measure
     gain: Measure
     switch_above: float
+
+    def plot(self) -> "Figure":
+        return plots.interval_plot(self.estimates | {"(the logged policy)": self.logged}, self.quantity)
 
     def __repr__(self) -> str:
         return f"{super().__repr__()}\nGain over the logged policy: {self.gain.in_words()}"

@@ -167,8 +167,8 @@ class CLEAR(Training):
     >>> from elsewise.datasets import community_graphs
     >>> from elsewise.trust import GraphClassifier
     >>> graphs = community_graphs(400)
-    >>> model = GraphClassifier(max_steps=300).fit(graphs[:350], label="label", features=["block", "score"])
-    >>> generator = CLEAR(max_steps=400).fit(model, graphs[:350], auxiliary=["s"])
+    >>> model = GraphClassifier(max_steps=200).fit(graphs[:350], label="label", features=["block", "score"])
+    >>> generator = CLEAR(max_steps=250).fit(model, graphs[:350], auxiliary=["s"])
     >>> found = generator.explain(graphs[350])
     >>> bool(model.predict(found.graphs[0])[0] != model.predict(graphs[350])[0])
     True

@@ -27,7 +27,11 @@ def changes_plot(
     figure, axes = plots.new_axes(4.6)
     joined = nx.Graph([*graph.edges, *added])
     joined.add_nodes_from(graph)
-    places = nx.spring_layout(joined, seed=0, iterations=200)
+    # Unseen links hold the separate parts side by side.
+    nx.add_path(
+        joined, [min(part, key=joined.degree) for part in map(joined.subgraph, nx.connected_components(joined))]
+    )
+    places = nx.kamada_kawai_layout(joined)
     gone = set(map(frozenset, deleted))
     kinds = [
         ("Kept", [edge for edge in graph.edges if frozenset(edge) not in gone], "#b9bfc7", "solid", 1.0),
@@ -45,6 +49,6 @@ def changes_plot(
         axes.text(*place, plots.plain(names.get(node, node), 8), ha="center", va="center", fontsize=7)
     axes.set_axis_off()
     axes.set_title(plots.plain(title, 70), fontsize=10)
-    if joined.number_of_edges():
+    if graph.number_of_edges() or len(added):
         figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure

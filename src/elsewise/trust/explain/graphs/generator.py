@@ -79,11 +79,11 @@ class Generator(Network):
     def sample(self, x: Tensor, links: Tensor, s: Tensor, logits: Tensor, target: Tensor, keys: Tensor) -> Tensor:
         """One counterfactual per graph, each from its own key: its features, with its links beside them."""
 
-        def one(*parts: Tensor) -> Tensor:
-            new_x, new_links, _, _ = self._draw(*(part[None] for part in parts[:-1]), parts[-1])
-            changed = jnp.abs(new_x[0] - parts[0]) >= LEAST_CHANGE
+        def one(x: Tensor, links: Tensor, s: Tensor, logits: Tensor, target: Tensor, key: Tensor) -> Tensor:
+            new_x, new_links, _, _ = self._draw(x[None], links[None], s[None], logits[None], target[None], key)
+            changed = jnp.abs(new_x[0] - x) >= LEAST_CHANGE
             return jnp.hstack(
-                [jnp.where(changed, new_x[0].clip(-INPUT_RANGE, INPUT_RANGE), parts[0]), jnp.round(new_links[0])]
+                [jnp.where(changed, new_x[0].clip(-INPUT_RANGE, INPUT_RANGE), x), jnp.round(new_links[0])]
             )
 
         return jax.vmap(one)(x, links.astype(jnp.float32), s, logits, target, keys)

@@ -130,7 +130,7 @@ class GEAR(Training):
     --------
     >>> from elsewise.datasets import biased_network
     >>> world = biased_network()
-    >>> fit = GEAR(max_steps=300).fit(world.data(unlabelled=range(1500, 2000)))
+    >>> fit = GEAR(max_steps=150).fit(world.data(unlabelled=range(1500, 2000)))
     >>> swapped = fit.predict(*world.tables(1 - world.sensitive))
     >>> bool((swapped != fit.predict()).mean() < 0.15)
     True

@@ -36,7 +36,8 @@ class FairNetwork(Network):
         drawn = luck[:, -1] < luck[:, -1, :1]
 
         def view(new: Tensor) -> Tensor:
-            return self.represent(*batch["mechanisms"].counterfactual(members, x, links, s, new, luck[:, :-1]), new)
+            new_x, new_links = batch["mechanisms"].counterfactual(members, x, links, s, new, luck[:, :-1])
+            return self.represent(new_x, new_links, new)
 
         states = jax.vmap(view)(jnp.stack([s, jnp.where(centre, 1 - s, s), jnp.where(centre, s, drawn)]))
         # A direction that all states share would make every cosine 1 while changing nothing, so it is taken out.
