@@ -39,6 +39,11 @@ class Schema(Stored):
     def modifier_encoder(self) -> Encoder:
         return self.encoder.select(self.modifiers)
 
+    @property
+    def largest_effect(self) -> float:
+        """A difference of two risks is at most 1."""
+        return 1.0 if self.binary and self.treatment.arms else np.inf
+
     def modifier_columns(self, x: Array) -> Array:
         return x if len(self.modifiers) == x.shape[1] else x[:, list(self.modifiers)]
 

@@ -11,7 +11,7 @@ from elsewise.core.errors import SettingError, require_choice
 from elsewise.core.estimator import Estimator
 from elsewise.core.fit import Fit
 from elsewise.core.sample import Sample
-from elsewise.engines.scores.overlap import WIDEST_FIRST
+from elsewise.engines.scores.overlap import WIDEST_FIRST, cause_of
 from elsewise.evaluation.policy import PolicyTree
 from elsewise.evaluation.policy_result import Policy
 
@@ -82,6 +82,6 @@ def widest_supported(fits: Iterable[tuple[Estimator, Fit]]) -> tuple[Estimator, 
         refusal = next((c.refusal for c in fit.all_contrasts().values() if c.refusal), None)
         if refusal is None:
             break
-        narrowed = narrowed or refusal.partition(" Set estimand")[0]
+        narrowed = narrowed or cause_of(refusal)
     fit.estimates()  # Raises the last refusal, if no population is supported.
     return estimator, fit, narrowed

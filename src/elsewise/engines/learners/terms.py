@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from elsewise.core.arrays import Array
+from elsewise.core.encoding import Encoder
 from elsewise.core.errors import DataError, SettingError, listing, suggestion
 from elsewise.core.sample import Sample
 
@@ -18,6 +19,17 @@ MOST_TERMS = 1_000
 def check_terms(terms: Any) -> None:
     if terms is not None and (not isinstance(terms, str) or "~" in terms):
         raise SettingError(f"terms must be the right side of a formula, such as 'age + I(age**2)', not {terms!r}.")
+
+
+def require_few_terms(encoder: Encoder, most: int = MOST_TERMS, instead: str = "AIPW or TMLE") -> None:
+    """Refuse, before any table is built, covariates that make more than ``most`` terms."""
+    if len(sources := encoder.term_sources()) > most:
+        widest = np.bincount(sources)
+        blame = f" ({encoder.names[widest.argmax()]!r} makes {widest.max():,})" if widest.max() > 2 else ""
+        raise DataError(
+            f"The covariates make {len(sources):,} terms{blame}, and this method takes at most {most:,}. "
+            f"Merge the levels of wide categories, name fewer covariates, or use {instead}."
+        )
 
 
 def term_table(sample: Sample, terms: str | None) -> tuple[Array, list[str]]:

@@ -157,6 +157,10 @@ class Matcher:
 
 def _assign(units: Array, donors: Array, widths: Array, k: int) -> tuple[Array, Array, Array]:
     free = units.shape[1] - len(widths)
+    # Exact columns are constant within a cell. A caliper on the line itself keeps the problem on the line.
+    calipers = [j for j, width in enumerate(widths, free) if width]
+    if free == 1 and all((points[:, calipers] == points[:, :1]).all() for points in (units, donors)):
+        return _assign_on_line(units[:, 0], donors[:, 0], widths[widths > 0].min(initial=np.inf), k)
     distance = cdist(units[:, :free], donors[:, :free])
     allowed = np.ones(distance.shape, bool)
     for j, width in enumerate(widths, free):
@@ -169,3 +173,23 @@ def _assign(units: Array, donors: Array, widths: Array, k: int) -> tuple[Array, 
     unit %= len(units)
     kept = allowed[unit, donor]
     return unit[kept], donor[kept], distance[unit, donor][kept]
+
+
+def _assign_on_line(units: Array, donors: Array, width: float, k: int) -> tuple[Array, Array, Array]:
+    """On a line some best assignment has no pairs that cross, so one pass over the sorted rows finds it."""
+    own, other = np.argsort(units, kind="stable").repeat(k), np.argsort(donors, kind="stable")
+    line, reward = donors[other], 1 + np.ptp(np.append(units, donors)) * min(len(own), len(other))
+    # best[j] is the most that the units so far can earn with the first j donors.
+    best, last = np.zeros(len(other) + 1), np.empty((len(own), len(other)), np.int8)
+    for i, unit in enumerate(own):
+        gaps = np.abs(line - units[unit])
+        paired = np.where(gaps <= width, best[:-1] + reward * (1 + (i % k == 0)) - gaps, -np.inf)
+        now = np.maximum.accumulate(np.maximum(paired, best[1:]))
+        last[i], best[1:] = np.select([now == best[1:], now == paired], [0, 1], 2), now
+    pairs, i, j = [], len(own) - 1, len(other) - 1
+    while i >= 0 and j >= 0:
+        if (step := last[i, j]) == 1:
+            pairs.append((own[i], other[j]))
+        i, j = i - int(step < 2), j - int(step > 0)
+    unit, donor = np.array(pairs, int).reshape(-1, 2).T
+    return unit, donor, np.abs(units[unit] - donors[donor])

@@ -14,7 +14,7 @@ from elsewise.core.sample import Sample
 from elsewise.engines.learners.crossfit import check_learner
 from elsewise.engines.learners.folds import thin
 from elsewise.engines.learners.nuisances import Nuisances
-from elsewise.engines.learners.terms import basis, check_terms, term_table
+from elsewise.engines.learners.terms import basis, check_terms, require_few_terms, term_table
 from elsewise.engines.scores import overlap
 from elsewise.engines.scores.sandwich import IndexFit, chances_of, fit_index, logistic_loss
 from elsewise.engines.scores.solver import Solution, as_estimate, measure, risk_measures
@@ -130,6 +130,8 @@ class ScoreEstimator(DesignEstimator[FitType]):
 
     def _score(self, sample: Sample) -> Score:
         if self.propensity_model is None:
+            if self.terms is None:
+                require_few_terms(sample.schema.encoder)
             return Score.logistic(sample, term_table(sample, self.terms)[0])
         learned = Nuisances(sample, self.random_state, propensity_model=self.propensity_model)
         return Score(sample.t, learned.propensity().values)

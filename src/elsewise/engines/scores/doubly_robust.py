@@ -1,5 +1,6 @@
 """Doubly robust averages, from any out-of-fold predictions of the potential outcomes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -110,12 +111,14 @@ def effect_terms(nuisances: Nuisances, arm: int, estimand: str) -> tuple[Array, 
     return members * (outcomes[:, arm] - outcomes[:, 0]) + signed * residual, members
 
 
-def doubly_robust_contrasts(nuisances: Nuisances, outcomes: Array, estimand: str) -> Contrasts:
-    """Each arm's average effect, or its refusal, with balance and overlap."""
+def doubly_robust_contrasts(
+    nuisances: Nuisances, outcomes: Array, estimand: str, arms: Iterable[int] | None = None
+) -> Contrasts:
+    """The average effect of each of ``arms`` (default: all), or its refusal, with balance and overlap."""
     sample = nuisances.sample
     overlap.refuse_separation(sample, nuisances.propensity().values)
     contrasts, cells = {}, None
-    for arm in range(1, sample.n_arms):
+    for arm in arms or range(1, sample.n_arms):
         if len(sample) > 2 * MOST_ROWS_BOOSTED:
             from elsewise.engines.scores.second_order import Cells
 

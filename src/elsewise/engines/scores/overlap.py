@@ -131,9 +131,14 @@ class OverlapSums(Sums):
         return found, (
             f"The effect of {arms[arm]!r} against {arms[0]!r} cannot be estimated for {POPULATIONS[estimand]}: "
             f"{found.unsupported:.0%} of them had almost no chance of one of the two arms, and the limit is "
-            f"{MOST_UNSUPPORTED:.0%}. The arms differ most in {_separating_columns(sample, arm)}. "
+            f"{MOST_UNSUPPORTED:.0%}. The arms differ most in {separating_columns(sample, arm)}. "
             f"Set estimand to {narrower} (the rows that could have had either arm), or restrict the rows."
         )
+
+
+def cause_of(refusal: str) -> str:
+    """A refusal without its advice on the estimand, for callers that have another remedy."""
+    return refusal.partition(" Set estimand")[0]
 
 
 def widest_estimand(nuisances: Nuisances, arm: int) -> str:
@@ -151,7 +156,7 @@ def refuse_separation(sample: Sample, propensity: Array) -> None:
         if common < LEAST_COMMON_GROUND * population_weight(shares, arm, "ato")[0]:
             raise OverlapError(
                 f"The arms {arms[arm]!r} and {arms[0]!r} of {sample.schema.treatment.name!r} do not overlap: they are "
-                f"separated by {_separating_columns(sample, arm)}, so no like rows can be compared. Remove a column "
+                f"separated by {separating_columns(sample, arm)}, so no like rows can be compared. Remove a column "
                 "that follows from treatment. If it decided treatment, adjustment cannot give this effect."
             )
 
@@ -166,7 +171,7 @@ def supported_rows(propensity: Array, floors: Array) -> Array:
     return possible[:, 1:] & possible[:, :1]
 
 
-def _separating_columns(sample: Sample, arm: int) -> str:
+def separating_columns(sample: Sample, arm: int) -> str:
     rows = (sample.t == arm) | (sample.t == 0)
     treated, n_groups = sample.t[rows] == arm, int(np.clip(rows.sum() // 20, 2, 20))
     explained = {}
