@@ -23,7 +23,9 @@ from elsewise.estimators import DNDC, GNNHSIC, HyperSCI, NetworkDeconfounder
 from elsewise.estimators.networks.gnn_hsic import hsic
 from tests.designs import rmse
 
-QUICK = {"n_networks": 2, "max_steps": 300}
+# On one thread, two networks do not both compile the same step.
+PAIR = {"n_networks": 2, "n_jobs": 1}
+QUICK = PAIR | {"max_steps": 300}
 # The docstring's example, whose compilation the tests of DNDC share.
 EVOLVING = evolving_network(n=500, n_periods=8, n_topics=2)
 
@@ -81,7 +83,7 @@ def test_a_second_hop_sees_what_one_cannot():
 )
 def test_each_penalty_lowers_what_it_measures(method, simulate, penalty):
     data = simulate().data()
-    off, on = (last(method(n_networks=2, max_steps=75, **{penalty: size}).fit(data), penalty) for size in (0.0, 30.0))
+    off, on = (last(method(**PAIR, max_steps=75, **{penalty: size}).fit(data), penalty) for size in (0.0, 30.0))
     assert on < 0.7 * off
 
 
@@ -161,13 +163,13 @@ def autoregression():
 
 def test_memory_recovers_a_confounder_that_no_one_period_shows():
     simulated, x, z = autoregression()
-    effects = DNDC(n_networks=2, max_steps=150, lagged_outcomes=False).fit(simulated.data()).effects().effect.unstack(0)
+    effects = DNDC(**PAIR, max_steps=100, lagged_outcomes=False).fit(simulated.data()).effects().effect.unstack(0)
     assert rmse(x[4:], z[4:]) > 1.2
     assert rmse(effects[4:], z[4:]) < 0.7
 
 
 def test_the_classifier_is_fought_in_one_form_and_helped_in_the_other():
-    data, method = autoregression()[0].data(), DNDC(n_networks=2, max_steps=75, patience=75, adversarial=3.0)
+    data, method = autoregression()[0].data(), DNDC(**PAIR, max_steps=50, adversarial=3.0)
     assert last(method.fit(data), "treatment") > last(method.clone(form="cider").fit(data), "treatment") + 0.05
 
 
@@ -177,7 +179,7 @@ def test_lagged_outcomes_undo_a_policy_that_follows_outbreaks():
         t[period] = rng.random(500) < expit(1.5 * y[period - 1])
         y[period] = 0.9 * y[period - 1] - 0.3 * t[period] + 0.15 + 0.5 * rng.normal(size=500)
     assert y[t == 1].mean() - y[t == 0].mean() > 0.2
-    data, method = as_panel(rng.normal(size=t.shape), t, y).data(), DNDC(form="cider", n_networks=2, max_steps=150)
+    data, method = as_panel(rng.normal(size=t.shape), t, y).data(), DNDC(**PAIR, form="cider", max_steps=150)
     fit = method.fit(data, clusters={unit: unit // 10 for unit in range(500)})
     assert fit.estimate().value == pytest.approx(-0.3, abs=0.1)
     assert fit.periods.effect.between(-0.45, -0.15).all()
@@ -188,7 +190,7 @@ def test_nothing_leaks_from_the_future_or_from_absent_nodes():
     simulated = EVOLVING
     table, edges = simulated.table.drop(index=[0, 510]), simulated.edges
     table.loc[table.time == 7, "treatment"] = 1
-    fit = DNDC(n_networks=2, max_steps=25).fit(replace(simulated, table=table).data())
+    fit = DNDC(**PAIR, max_steps=25).fit(replace(simulated, table=table).data())
     assert fit.periods.effect.isna().tolist() == [False] * 7 + [True]
     assert fit.effects().effect.isna().sum() == 2
     changed = table.copy()

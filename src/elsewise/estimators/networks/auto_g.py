@@ -87,7 +87,7 @@ class AutoGFit(InterferenceFit):
     @cached_property
     def _gains(self) -> Array:
         graph, settings = require_rows(self.graph, "Each node's effect"), self.origin.settings
-        options = [settings[name] for name in ("coverage", "n_draws", "random_state")]
+        options = settings["coverage"], settings["n_draws"], settings["random_state"]
         sums, counts = self.model.gains(require_rows(self.table, ""), _links(graph), *options, "Simulating effects")
         return sums / np.where(counts, counts, np.nan)
 
@@ -222,7 +222,7 @@ class AutoGComputation(NetworkMethod):
     def _rows(self, block: Block, table: Array, links: Matrix) -> Array:
         """The nodes for which every term of the block is known."""
         lacks_own = np.isnan(table[:, [block.target, *block.own]]).any(axis=1)
-        lacks_sent = np.isnan(table[:, [*block.heard, *[block.target] * block.coupled]]).any(axis=1)
+        lacks_sent: Any = np.isnan(table[:, [*block.heard, *[block.target] * block.coupled]]).any(axis=1)
         rows = ~lacks_own & ~Neighbours(links).any(lacks_sent)
         rows = unlinked_subset(links, rows, self.random_state) if self.estimator == "coding" and block.coupled else rows
         if rows.sum() < (needed := FEWEST_ROWS_PER_TERM * (3 + len(block.own) + len(block.heard))):

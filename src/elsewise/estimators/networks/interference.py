@@ -68,7 +68,7 @@ class NeuralInterferenceFit(GraphNeuralFit, InterferenceFit):
         graph, ensemble = require_rows(self.graph, "outcomes()"), self.ensemble
         t = read_assignment(assignment, graph, self.schema.treatment.arms)
         tensors = ensemble.method.tensors(graph, ensemble) | ensemble.method.assigned(graph, t)
-        found = np.where(t, *ensemble.outcomes(tensors, t.shape, ensemble.folds).T[::-1])
+        found = ensemble.outcomes(tensors, t.shape, ensemble.folds)[np.arange(len(t)), t.astype(int)]
         return graph.frame({self.schema.outcome: found})[self.schema.outcome]
 
     def isolated_effects(self) -> pd.DataFrame:

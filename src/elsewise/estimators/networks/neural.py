@@ -224,6 +224,7 @@ class GraphEstimator(NeuralSettings, NetworkMethod):
         x, encoder = describe(inputs.encoder, x[nodes], {name: values[nodes] for name, values in summaries.items()})
         nuisances = Nuisances(sample.with_covariates(x, encoder), self.random_state)
         rule, verdicts = support(nuisances)
+        assert isinstance(rule, ArmSupport)
         supported = np.zeros(graph.t.shape, bool)
         supported.ravel()[nodes] = verdicts[:, 0]
         del summaries
@@ -237,7 +238,7 @@ class GraphEstimator(NeuralSettings, NetworkMethod):
         shape = (*tensors["x"].shape[:-2], tensors["x"].shape[-1])
         numbers = {"y": np.where(known, (graph.y - centre) / spread, 0), "known": known, "w": w}
         columns = {name: values.astype(np.float32) for name, values in numbers.items()}
-        columns["arm"], teaches = (graph.t == 1).astype(np.int32), known.reshape(len(graph), -1).any(axis=1)
+        columns["arm"], teaches = (graph.t == 1).astype(np.int32), known.reshape(len(graph), -1).sum(axis=1) > 0
 
         def prepare(rows: Array, held: Array, rng: np.random.Generator) -> tuple[GraphNetwork, Feed]:
             rows, held = rows[teaches[rows]], held[teaches[held]]
