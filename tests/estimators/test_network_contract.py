@@ -1,6 +1,7 @@
 """What every estimator on a network must do."""
 
 import io
+import json
 import pickle
 from dataclasses import replace
 from functools import cache
@@ -131,3 +132,13 @@ def test_assignments_are_matched_by_label(name):
     for wrong, message in [(t[1:], "each of the 2,000"), (t.rename({0: "zed"}), "'zed'"), (t.replace(1, 7), "holds 7")]:
         with pytest.raises(ew.DataError, match=message):
             fit.outcomes(wrong)
+
+
+@pytest.mark.parametrize("name", ["AutoGComputation", "GNNHSIC", "DNDC"])
+def test_analyze_reports_on_each_kind_of_fit(name, tmp_path):
+    simulated, fit = fitted(name)
+    study = ew.analyze(simulated.data(), method=make(name))
+    study.report(tmp_path / "page.html")
+    found = json.loads(json.dumps(study.to_dict(), allow_nan=False))["estimates"]
+    assert found[0]["value"] == pytest.approx(fit.estimate().value)
+    assert ("spillover effect" in (tmp_path / "page.html").read_text()) == ("spillover" in CARDS[name].gives)
