@@ -2,11 +2,10 @@ site_name: elsewise
 site_description: Machine learning for causal inference
 strict: true
 validation: {anchors: warn, omitted_files: warn}
-theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections]
-markdown_extensions: [tables, pymdownx.superfences, toc]
+theme: {name: readthedocs, highlightjs: false, navigation_depth: 2}
+extra_css: [manual.css]
+markdown_extensions:
+  - codehilite: {noclasses: true, guess_lang: false}
 plugins:
   - search
   - mkdocstrings:

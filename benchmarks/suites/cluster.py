@@ -45,6 +45,7 @@ def on_cluster(folder):
         study = ew.distributed.analyze(folder, **ROLES, **RULE, client=client)
         used = list(client.run(resource.getrusage, resource.RUSAGE_SELF).values())
     return findings(study, start) | {
+        "driver_cpu_s": time.process_time(),
         "worker_peak_gb": max(each.ru_maxrss for each in used) * 1024 / 1e9,
         "worker_cpu_s": sum(each.ru_utime + each.ru_stime for each in used),
     }

@@ -20,7 +20,7 @@ from elsewise.evaluation import policy_risk
 
 METHODS = {name: (name, {}) for name, card in cards().items() if card.family == "representation"}
 METHODS |= {f"CFR-{each}": ("CFR", {"distance": each}) for each in ("kernel_mmd", "wasserstein", "mutual_information")}
-# Out of sample, under the papers' own tuning and replications. docs/results/neural.md names the sources.
+# Out of sample, under the papers' own tuning and replications. docs/results.md names the sources.
 PUBLISHED_COLUMNS = ["IHDP", "Jobs risk", "Jobs ATT", "Twins"]
 PUBLISHED = {
     "BNN": (2.1, 0.24, 0.09, 0.309),

@@ -24,7 +24,7 @@ class CausalData:
         randomised. ``"all"`` takes every column without another role, except identifiers.
     control : label, optional
         The arm that the others are compared with. Needed unless it has a usual name, such as 0, "no" or "placebo".
-    treatment_type : {"binary", "arms", "dose", "factorial", "sequence", "vector", "structured"}, optional
+    treatment_type : "binary", "arms", "dose", "factorial", "sequence", "vector" or "structured", optional
         Needed for a treatment with 3 to 10 distinct numbers and no ``control``; for a list of columns, which are
         simultaneous ("factorial"), stages in order ("sequence") or amounts ("vector"); and for a column of keys into
         texts or graphs ("structured").

@@ -39,14 +39,14 @@ def analyze(
     ----------
     data : CausalData or NetworkData
         The first gives a `Study`. The second gives direct and spillover effects, by default from `ExposureMapping`.
-    estimand : {"ate", "att", "atc", "ato"}, optional
+    estimand : "ate", "att", "atc" or "ato", optional
         The population. By default the widest that the data support (all rows, else the treated, else the overlap
         population), named in the headline. One that you name is never swapped for another.
     method : str or estimator, optional
         A name from `elsewise.methods`, or an estimator, which keeps its own settings. Default: `AIPW`.
     graph : CausalGraph, its text or its file, optional
         Chooses the covariates to adjust for from among the data's, or else a front door or an instrument.
-    better : {"higher", "lower"}, optional
+    better : "higher" or "lower", optional
         Which outcomes are better. Without it, nothing is called a benefit and no rule is shown.
     cost, budget
         For the rule: the cost of treating a row, in the outcome's units, and the largest share to treat.

@@ -26,7 +26,7 @@ def probabilities_of_causation(
     experiment : table, or a pair of numbers
         A randomised trial; or the event's chance when treated and when not, from any identified estimate.
     observation : table, or 2 x 2 counts, optional
-        The same population choosing its own treatment. Counts are by [treated][event], with 0 for no and 1 for yes.
+        The same population choosing its own treatment. Counts are by ``[treated][event]``, with 0 for no and 1 for yes.
         Without it, the cases meant are the trial's own.
     treatment, outcome, control
         As in `CausalData`, for tables.

@@ -36,14 +36,14 @@ class FairLearning(BaseEstimator):
     ----------
     sensitive : str, or list of str
         Columns of X. They are needed to predict too: their effect is taken out of each new row.
-    level : {1, 2, 3}
+    level : 1, 2 or 3
         1 uses only the features that the sensitive ones do not affect. 2 adds one hidden trait behind the others, such
         as ability. 3 adds each of the others' own noise: what is left when its causes are taken out.
     unaffected : list of str, optional
         Features that the sensitive ones do not affect. Every other feature is taken to be affected.
     graph : CausalGraph, its text, or StructuralModel, optional
         Says that instead, and at level 3 gives each feature's causes.
-    mechanisms : {"linear", "auto", "boosted"}
+    mechanisms : "linear", "auto" or "boosted"
         As for `StructuralModel`.
     estimator : scikit-learn learner, optional
         Fitted to the fair features. Default: logistic regression for labels or two values, otherwise least squares.
