@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -91,22 +92,31 @@ def answered(fit):
 
 @contextmanager
 def watched(figures):
-    """Python handles this timer's signal just when it would handle Ctrl-C."""
-    times = [time.process_time()]
+    """Signal the main thread ten times a second. Python handles that just when it would handle Ctrl-C.
+
+    A CPU timer would signal whichever thread is running. One of XLA's matrix kernels keeps its stack pointer on the
+    heap, so a signal there corrupts memory.
+    """
+    times, ended = [time.process_time()], threading.Event()
 
     def tick(*_):
         times.append(time.process_time())
         figures["pause"] = max(figures.get("pause", 0), times[-1] - times[-2])
-        if times[-1] - times[0] > MOST_SECONDS:
-            signal.setitimer(signal.ITIMER_PROF, 0)
+        if times[-1] - times[0] > MOST_SECONDS and not ended.is_set():
+            ended.set()
             raise TimeoutError("stopped")
 
-    signal.signal(signal.SIGPROF, tick)
-    signal.setitimer(signal.ITIMER_PROF, 0.1, 0.1)
+    def send():
+        while not ended.wait(0.1):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+    signal.signal(signal.SIGUSR1, tick)
+    (sender := threading.Thread(target=send)).start()
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
+        ended.set()
+        sender.join()
 
 
 def commands(n):
