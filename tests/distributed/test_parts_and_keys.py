@@ -48,3 +48,9 @@ def test_a_forest_refilled_from_its_own_rows_in_parts_is_itself():
     sums = sum(skeleton.leaf_sums(sample.x[rows], values[rows], w[rows], sample.cluster[rows]) for rows in parts)
     again = refilled(forest, sums, sample.x, sample.cluster)
     np.testing.assert_allclose(again.predict(sample.x), forest.predict(sample.x), atol=1e-4)
+
+
+def test_folders_names_become_columns_and_may_be_missing(tmp_path):
+    pd.DataFrame({"day": pd.array([3, None, 4], "Int64"), "a": [0, 1, 2]}).to_parquet(tmp_path, partition_cols=["day"])
+    (tmp_path / "_SUCCESS").touch()
+    np.testing.assert_array_equal(read_table(tmp_path).sort_values("a").day.astype(float), [3, np.nan, 4])

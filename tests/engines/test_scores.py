@@ -1,10 +1,13 @@
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy.special import expit
 from scipy.stats import ttest_ind
+from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import elsewise as ew
+from elsewise.engines.scores import doubly_robust
 from elsewise.engines.scores.solver import measure, solve
 from elsewise.estimators import AIPW, CausalForest, DifferenceInMeans
 from tests.designs import as_data, confounded, expect_rate
@@ -66,3 +69,16 @@ def test_separation_by_a_band_of_values_is_named(n):
     frame = confounded(n)
     with pytest.raises(ew.OverlapError, match=r"separated by 'income',"):
         AIPW().fit(as_data(frame.assign(t=frame.income.abs() < 0.7)))
+
+
+def test_cells_remove_the_product_of_two_models_errors(monkeypatch):
+    rng = np.random.default_rng(0)
+    age = rng.uniform(-1, 1, 40_000)
+    t = rng.random(len(age)) < expit(age + np.sin(6 * age))
+    frame = pd.DataFrame({"age": age, "t": t, "y": t + np.sin(6 * age) + rng.normal(size=len(age))})
+    data = as_data(frame, covariates=["age"])
+    both_wrong = AIPW(outcome_model=LinearRegression(), propensity_model=LogisticRegression())
+    assert both_wrong.fit(data).estimate().low > 1.2
+    monkeypatch.setattr(doubly_robust, "MOST_ROWS_BOOSTED", 1000)
+    corrected = both_wrong.fit(data).estimate()
+    assert corrected.low < 1 < corrected.high < 1.06

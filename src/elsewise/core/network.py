@@ -158,7 +158,7 @@ class NetworkData:
         index, times = fields["index"], fields["times"]
         nodes, is_networkx = index[fields["position"]], hasattr(edges, "is_directed")
         directed = bool(is_networkx and edges.is_directed() if directed is None else directed)
-        reader, links, dated = EdgeReader(nodes, directed, times), None, []
+        reader, links, dated = EdgeReader(nodes, directed, times), None, list[Matrix]()
         if is_networkx:
             locate([pd.Series(list(edges))], nodes, "edges")
         if edges is not None:

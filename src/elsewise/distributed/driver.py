@@ -88,7 +88,7 @@ class Driver:
             findings=findings,
             checks=if_possible(refute, estimator, trial),
             n_checked=len(trial) if len(trial) < self.table.survey.n_rows else None,
-            better=search and search.better,
+            better=search.better if search else None,
             policy=planning.first_sound(policies) if policies else None,
         )
 
@@ -113,7 +113,7 @@ class Driver:
             estimands=[each.estimand for each in self.estimators],
             cells={arm: None if pilot.is_whole else Cells.learn(nuisances, arm, pilot.arm_sizes) for arm in self.arms},
             rules=[(each, each.choose(nuisances, self.folding.choosing(pilot.units))) for each in searches],
-            forest=forest and Skeleton.of(forest, self.grower.random_state),
+            forest=Skeleton.of(forest, self.grower.random_state) if forest else None,
         )
 
     def _whole_schema(self, sums: Tally) -> Schema:
@@ -125,7 +125,7 @@ class Driver:
         if not self.pilot.is_whole:
             notes += (
                 f"The models, the search for variation and the choice of a rule used a sample of {len(self.data):,} "
-                "rows. The effect, balance, overlap and the rule's value were measured on the whole table.",
+                "rows. The effect, balance, overlap and the rule's value come from the whole table.",
             )
         return replace(schema, n_given=sums.n_given, notes=notes)
 

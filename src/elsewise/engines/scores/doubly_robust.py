@@ -151,7 +151,7 @@ class ContrastSums(Sums):
         terms = _mean_terms(nuisances, outcomes, weights, arm, estimand)
         return cls(
             sample.cluster_totals(np.vstack([np.ones(len(sample)), terms])),
-            cells and cells.totals(nuisances, terms.reshape(2, 4, -1)[:, 1:]),
+            cells.totals(nuisances, terms.reshape(2, 4, -1)[:, 1:]) if cells else None,
             np.array([[sample.w @ (rows & rare), sample.w @ rows] for rows in (sample.t == arm, sample.t == 0)]),
             repairs,
             BalanceSums.of(sample, arm, weights),
