@@ -20,7 +20,7 @@ from elsewise import estimators
 from elsewise.core.catalogue import cards
 from elsewise.datasets import role_blocks
 from elsewise.engines.nn import settings, trainer
-from elsewise.engines.nn.estimator import inputs
+from elsewise.engines.nn.design import inputs
 from elsewise.estimators.representation import ace, dklite, mimdrcfr, site
 from tests.designs import COVARIATES, as_data, confounded, rmse
 

@@ -120,4 +120,4 @@ def structural_model(source: Any, frame: pd.DataFrame, hidden: Sequence[str] = (
 
     if not isinstance(source, StructuralModel):
         source = StructuralModel(CausalGraph(source, latent=hidden), **options)
-    return source if source._mechanisms else source.fit(frame)
+    return source if source.fitted else source.fit(frame)

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 
 from elsewise.core.arrays import Array
-from elsewise.core.catalogue import find_class
 from elsewise.core.estimator import Estimator, FitType
 from elsewise.core.fit import Origin
 from elsewise.core.sample import Sample
 from elsewise.core.storage import Stored
 from elsewise.engines.learners.folds import assign_folds
 from elsewise.engines.nn.arms import Shape
-from elsewise.engines.nn.estimator import OutcomeScale, inputs
+from elsewise.engines.nn.design import Design
+from elsewise.engines.nn.estimator import OutcomeScale
 from elsewise.engines.nn.feeds import Batch, Feed, stratified
-from elsewise.engines.nn.settings import NeuralSettings, training_plot
-from elsewise.engines.nn.trainer import Network, apply, weights_of, with_weights
+from elsewise.engines.nn.settings import NeuralSettings, rebuilt, training_plot
+from elsewise.engines.nn.trainer import Network, apply, weights_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,6 +37,7 @@ class Ensemble(Stored):
     """Trained networks. Each has a method ``outcome``, of the covariates and of any columns that give a treatment."""
 
     origin: Origin
+    design: Design
     layout: Layout
     parameters: tuple[dict[str, Array], ...]
     scale: OutcomeScale
@@ -44,17 +45,16 @@ class Ensemble(Stored):
 
     @cached_property
     def networks(self) -> list[Any]:
-        skeleton = find_class(self.origin.method)(**self.origin.settings).network(self.layout, np.random.default_rng(0))
-        return [with_weights(skeleton, weights) for weights in self.parameters]
+        return rebuilt(self.origin, self.layout, self.parameters)
 
-    def each(self, method: str, x: Array, *columns: Array) -> Array:
-        """What ``method`` gives for encoded rows, with a leading axis of networks."""
-        design = inputs(self.origin.schema.encoder, x)
-        return np.array([apply(network, method, design, *_single(columns)) for network in self.networks])
+    def each(self, method: str, x: Array, *columns: Array, folds: Array | None = None) -> Array:
+        """What ``method`` gives for encoded rows, with a leading axis of networks. Training rows have ``folds``."""
+        given = [self.design.inputs(x, folds), *_single(columns)]
+        return np.array([apply(network, method, *given) for network in self.networks])
 
     def held_out(self, method: str, folds: Array, x: Array, *columns: Array) -> Array:
         """What ``method`` gives for each training row in the network that never saw it."""
-        given = [inputs(self.origin.schema.encoder, x), *_single(columns)]
+        given = [self.design.inputs(x, folds), *_single(columns)]
         parts = [apply(self.networks[k], method, *(values[folds == k] for values in given)) for k in np.unique(folds)]
         return np.concatenate(parts)[np.argsort(np.argsort(folds, kind="stable"))]
 
@@ -104,22 +104,23 @@ class EnsembleEstimator(NeuralSettings, Estimator[FitType]):
     def network(self, shape: Layout, rng: np.random.Generator) -> Network: ...
 
     def _train(
-        self, sample: Sample, treatment: dict[str, Array], constants: Batch | None = None, **details: Any
+        self,
+        sample: Sample,
+        treatment: dict[str, Array],
+        constants: Batch | None = None,
+        described: Array | None = None,
+        **details: Any,
     ) -> tuple[Ensemble, Array]:
         """The networks, and each row's fold.
 
         A batch has ``x``, the scaled ``y``, ``w``, ``binary``, the rows of ``treatment``, and ``constants``.
+        A treatment that has only keys is ``described`` by some numbers for each row.
         """
-        binary = sample.schema.binary
-        centre, spread = (0.0, 1.0) if binary else (sample.y.mean(), sample.y.std())
-        columns = {
-            "x": inputs(sample.schema.encoder, sample.x),
-            "y": (sample.y - centre) / spread,
-            "w": sample.w,
-        } | treatment
+        scale, folds = OutcomeScale.pooled(sample), assign_folds(sample, self.n_networks, self.random_state)
+        design, binary = Design.learn(sample, folds, described), scale.binary
+        columns = {"x": design.inputs(sample.x, folds), "y": scale.standardise(sample.y), "w": sample.w} | treatment
         columns = dict(zip(columns, _single(tuple(columns.values())), strict=True))
         layout = Layout(columns["x"].shape[1], sample.n_arms, len(sample), self.width, self.depth, binary, details)
-        folds = assign_folds(sample, self.n_networks, self.random_state)
 
         def prepare(rows: Array, held: Array, rng: np.random.Generator) -> tuple[Network, Feed]:
             sampler = stratified(rows, np.zeros(len(rows)), self._batch_size(len(sample)))
@@ -127,8 +128,7 @@ class EnsembleEstimator(NeuralSettings, Estimator[FitType]):
             return self.network(layout, rng), Feed.of_rows(columns, sampler, held, shared)
 
         networks, history = self._train_ensemble(folds, prepare, self.random_state)
-        scale = OutcomeScale(np.array([centre]), np.array([spread]), binary)
-        return Ensemble(self._origin(sample), layout, tuple(map(weights_of, networks)), scale, history), folds
+        return Ensemble(self._origin(sample), design, layout, tuple(map(weights_of, networks)), scale, history), folds
 
 
 def _single(columns: tuple[Array, ...]) -> list[Array]:

@@ -11,8 +11,6 @@ from scipy.special import expit
 
 from elsewise.core import plots
 from elsewise.core.arrays import Array
-from elsewise.core.catalogue import find_class
-from elsewise.core.encoding import Encoder
 from elsewise.core.errors import FitError, SettingError
 from elsewise.core.estimator import FitType
 from elsewise.core.fit import BalancedFit, OutcomeFit
@@ -23,35 +21,26 @@ from elsewise.engines.learners.folds import assign_folds, thin
 from elsewise.engines.learners.modifiers import ModifierEffects, average_over_others
 from elsewise.engines.learners.nuisances import CrossFittedEstimator, Nuisances
 from elsewise.engines.nn.arms import Shape
+from elsewise.engines.nn.design import INPUT_RANGE as INPUT_RANGE
+from elsewise.engines.nn.design import Design
+from elsewise.engines.nn.design import inputs as inputs
 from elsewise.engines.nn.feeds import Feed, Sampler, stratified, stratum_weights
-from elsewise.engines.nn.settings import NeuralSettings, training_plot
-from elsewise.engines.nn.trainer import Network, apply, weights_of, with_weights
+from elsewise.engines.nn.settings import NeuralSettings, rebuilt, training_plot
+from elsewise.engines.nn.trainer import Network, apply, weights_of
 from elsewise.engines.scores.doubly_robust import effect_fit_fields
 from elsewise.engines.scores.overlap import support
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Inputs are held within this many standard deviations, so that one wild value cannot throw a network.
-INPUT_RANGE = 6.0
-# Each network of an ensemble, with the rows that it never trained on.
-Members = list[tuple[Any, Array]]
 
+@dataclass(frozen=True)
+class Members:
+    """The trained ``networks``, the fold of each row, and the ``design`` that they read. Network k never saw fold k."""
 
-def inputs(encoder: Encoder, x: Array) -> Array:
-    """The design, followed by columns of zeros up to a multiple of 8, so that like tables share a compilation."""
-    n_terms = len(encoder.term_sources())
-    design = np.zeros((len(x), n_terms + -n_terms % 8), np.float32)
-    for start in range(0, len(x), 16_384):
-        rows = slice(start, start + 16_384)
-        design[rows, :n_terms] = encoder.design(x[rows]).clip(-INPUT_RANGE, INPUT_RANGE)
-    return design
-
-
-def by_covariate(encoder: Encoder, values: Array) -> pd.DataFrame:
-    """Numbers with a line per column of `inputs`, summed into a line per covariate."""
-    sources = encoder.term_sources()
-    return pd.DataFrame(values[: len(sources)]).groupby(sources).sum().set_axis(encoder.names)
+    networks: list[Any]
+    folds: Array
+    design: Design
 
 
 class Readout(Protocol):
@@ -79,34 +68,43 @@ class OutcomeScale(Stored):
             sample.schema.binary,
         )
 
+    @classmethod
+    def pooled(cls, sample: Sample) -> "OutcomeScale":
+        """One centre and one spread, whatever the treatment."""
+        centre, spread = (0.0, 1.0) if sample.schema.binary else (sample.y.mean(), sample.y.std())
+        return cls(np.array([centre]), np.array([spread]), sample.schema.binary)
+
+    def standardise(self, y: Array, arms: Array | int = 0) -> Array:
+        return (y - self.centres[arms]) / self.spreads[arms]
+
     def restore(self, outputs: Array) -> Array:
         if not np.isfinite(outputs).all():
             raise FitError("The network's predictions are not finite. Lower learning_rate.")
         return expit(outputs) if self.binary else self.centres + self.spreads * outputs
 
-    def predict(self, network: Network, readout: Readout | None, design: Array) -> Array:
+    def predict(self, network: Network, readout: Readout | None, x: Array) -> Array:
         """Each arm's outcome in its own units."""
         if readout is None:
-            return self.restore(apply(network, "outcomes", design))
-        found = readout.predict(apply(network, "represent", design))
+            return self.restore(apply(network, "outcomes", x))
+        found = readout.predict(apply(network, "represent", x))
         return found.clip(0, 1) if self.binary else self.restore(found)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class NeuralOutcomeFit(OutcomeFit):
-    """An ensemble of networks. ``curves`` has each one's losses by step."""
+    """An ensemble of networks. ``history`` has each one's losses by step."""
 
+    design: Design
     shape: Shape
     parameters: tuple[dict[str, Array], ...]
     readouts: tuple[Readout | None, ...]
     scale: OutcomeScale
-    curves: pd.DataFrame
+    history: pd.DataFrame
     by_modifiers: ModifierEffects | None
 
     @cached_property
     def networks(self) -> list[Any]:
-        skeleton = find_class(self.origin.method)(**self.origin.settings).network(self.shape, np.random.default_rng(0))
-        return [with_weights(skeleton, weights) for weights in self.parameters]
+        return rebuilt(self.origin, self.shape, self.parameters)
 
     def representation(self, rows: Any, *, unseen: str = "error") -> pd.DataFrame:
         """What the first network makes of each row. Each network of the ensemble has a space of its own."""
@@ -128,12 +126,11 @@ class NeuralOutcomeFit(OutcomeFit):
         return figure
 
     def plot_training(self) -> "Figure":
-        return training_plot(self.curves)
+        return training_plot(self.history)
 
     def outcomes_encoded(self, x: Array) -> Array:
-        design = inputs(self.schema.encoder, x)
-        members = zip(self.networks, self.readouts, strict=True)
-        return np.mean([self.scale.predict(network, readout, design) for network, readout in members], axis=0)
+        given, members = self.design.inputs(x), zip(self.networks, self.readouts, strict=True)
+        return np.mean([self.scale.predict(network, readout, given) for network, readout in members], axis=0)
 
     def predict_encoded(self, x: Array) -> RowEffects:
         if self.by_modifiers:
@@ -142,7 +139,7 @@ class NeuralOutcomeFit(OutcomeFit):
         return RowEffects(outcomes[:, 1:] - outcomes[:, :1])
 
     def _represent(self, x: Array) -> Array:
-        return apply(self.networks[0], "represent", inputs(self.schema.encoder, x))
+        return apply(self.networks[0], "represent", self.design.inputs(x))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -171,16 +168,16 @@ class NeuralEstimator(NeuralSettings, CrossFittedEstimator[FitType]):
         return stratified(rows, columns["arm"][rows], batch_size)
 
     def _columns(self, nuisances: Nuisances, scale: OutcomeScale) -> dict[str, Array]:
-        """What a batch holds of each row."""
+        """What a batch holds of each row, besides its inputs ``x``."""
         sample = nuisances.sample
         numbers = {
-            "y": (sample.y - scale.centres[sample.t]) / scale.spreads[sample.t],
+            "y": scale.standardise(sample.y, sample.t),
             "w": sample.w * stratum_weights(sample.t, self._batch_size(len(sample))),
             "arm_weight": (sample.w.sum() / sample.n_arms / np.bincount(sample.t, sample.w))[sample.t],
             "propensity": nuisances.propensity().values,
         }
         floats = {name: values.astype(np.float32) for name, values in numbers.items()}
-        return floats | {"x": inputs(sample.schema.encoder, sample.x), "arm": sample.t.astype(np.int32)}
+        return floats | {"arm": sample.t.astype(np.int32)}
 
     def _constants(self, sample: Sample, columns: dict[str, Array]) -> dict[str, Any]:
         """What every batch holds besides its rows."""
@@ -195,11 +192,12 @@ class NeuralEstimator(NeuralSettings, CrossFittedEstimator[FitType]):
         return effect_fit_fields(nuisances, training, self.estimand, outcomes)
 
     def _fields(self, sample: Sample) -> dict[str, Any]:
-        nuisances, scale = self.nuisances(sample), OutcomeScale.of(sample, self.scales_each_arm)
-        support(nuisances)  # Separated arms should fail before the costly part.
         if self._batch_size(len(sample)) < 2 * sample.n_arms:
             raise SettingError(f"A batch needs two rows of each arm. Raise batch_size to {2 * sample.n_arms} or more.")
-        columns, folds = self._columns(nuisances, scale), assign_folds(sample, self.n_networks, self.random_state)
+        nuisances, scale = self.nuisances(sample), OutcomeScale.of(sample, self.scales_each_arm)
+        support(nuisances)  # Separated arms should fail before the costly part.
+        design = Design.learn(sample, folds := assign_folds(sample, self.n_networks, self.random_state))
+        columns = self._columns(nuisances, scale) | {"x": design.inputs(sample.x, folds)}
         shape = Shape(columns["x"].shape[1], sample.n_arms, len(sample), self.width, self.depth, scale.binary)
         constants = self._constants(sample, columns)
 
@@ -207,20 +205,20 @@ class NeuralEstimator(NeuralSettings, CrossFittedEstimator[FitType]):
             sampler = self._sampler(rows, columns, self._batch_size(len(sample)))
             return self.network(shape, rng), Feed.of_rows(columns, sampler, held, constants)
 
-        networks, curves = self._train_ensemble(folds, prepare, self.random_state)
-        members = [(network, np.flatnonzero(folds == fold)) for fold, network in enumerate(networks)]
+        networks, history = self._train_ensemble(folds, prepare, self.random_state)
         outcomes, readouts = np.empty((len(sample), sample.n_arms)), []
-        for network, held in members:
-            readouts.append(self._readout(network, columns, np.delete(np.arange(len(sample)), held)))
-            outcomes[held] = scale.predict(network, readouts[-1], columns["x"][held])
+        for fold, network in enumerate(networks):
+            readouts.append(self._readout(network, columns, np.flatnonzero(folds != fold)))
+            outcomes[folds == fold] = scale.predict(network, readouts[-1], columns["x"][folds == fold])
         by_modifiers, effects = average_over_others(nuisances, outcomes[:, 1:] - outcomes[:, :1])
         return {
             "origin": self._origin(sample),
+            "design": design,
             "shape": shape,
             "parameters": tuple(map(weights_of, networks)),
             "readouts": tuple(readouts),
             "scale": scale,
-            "curves": curves,
+            "history": history,
             "by_modifiers": by_modifiers,
-            **self._results(nuisances, RowEffects(effects), outcomes, members),
+            **self._results(nuisances, RowEffects(effects), outcomes, Members(networks, folds, design)),
         }

@@ -9,13 +9,18 @@ import pandas as pd
 
 from elsewise.core import plots
 from elsewise.core.arrays import Array
+from elsewise.core.catalogue import find_class
 from elsewise.core.errors import require_between, require_count
+from elsewise.core.fit import Origin
 from elsewise.core.threads import parallel_map
 from elsewise.engines.nn.feeds import Feed
-from elsewise.engines.nn.trainer import NetworkType, Schedule, train
+from elsewise.engines.nn.trainer import NetworkType, Schedule, train, with_weights
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+# Penalties on the weights stand for a prior, and so weaken with the root of the number of rows.
+WEIGHT_PENALTIES = ("sparsity", "lasso", "ridge")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +48,9 @@ class NeuralSettings:
         return {field.name: getattr(self, field.name) for field in fields(self) if field.type is float}
 
     def _strengths(self, n_rows: int) -> dict[str, float]:
-        """The multiplier of each named loss that does not count just once. Default: the setting of the same name."""
-        return self._numbers()
+        """The multiplier of each named loss that does not count just once: the setting of the same name."""
+        numbers = self._numbers()
+        return numbers | {name: numbers[name] / n_rows**0.5 for name in WEIGHT_PENALTIES if name in numbers}
 
     def search_space(self) -> dict[str, list[Any]]:
         """The values that `elsewise.evaluation.tune` tries by default: each setting as it is, and on either side."""
@@ -78,6 +84,12 @@ class NeuralSettings:
 
         members = parallel_map(member, range(folds.max() + 1), "Training networks")
         return [network for network, _ in members], pd.concat([curves for _, curves in members], ignore_index=True)
+
+
+def rebuilt(origin: Origin, shape: Any, parameters: tuple[dict[str, Array], ...]) -> list[Any]:
+    """A fit's networks, from its saved weights and what its method's ``network`` is built to."""
+    skeleton = find_class(origin.method)(**origin.settings).network(shape, np.random.default_rng(0))
+    return [with_weights(skeleton, weights) for weights in parameters]
 
 
 def training_plot(curves: pd.DataFrame) -> "Figure":

@@ -9,25 +9,31 @@ import jax.numpy as jnp
 import numpy as np
 
 from elsewise.core.arrays import Array, Label
+from elsewise.core.cells import label_key
 from elsewise.core.data import CausalData
 from elsewise.core.errors import DataError, SettingError, require_between, require_count
 from elsewise.core.estimator import Method
 from elsewise.core.fit import Fit, Origin, OutcomeFit, Support
 from elsewise.core.results import RowEffects
-from elsewise.core.sample import Sample, Schema
+from elsewise.core.sample import Sample
 from elsewise.core.storage import Stored
 from elsewise.core.threads import thread_limit
 from elsewise.engines.learners.folds import assign_folds
 from elsewise.engines.learners.nuisances import Nuisances
+from elsewise.engines.nn.design import Design
+from elsewise.engines.nn.estimator import OutcomeScale
 from elsewise.engines.nn.feeds import Batch, Feed, stratified, stratum_weights
 from elsewise.engines.nn.layers import MLP, Heads, Tensor, unit_length
 from elsewise.engines.nn.penalties import outcome_loss, own_column, wasserstein, weighted_mean
-from elsewise.engines.nn.trainer import Losses, Network, Schedule, apply, train, weights_of, with_weights
+from elsewise.engines.nn.settings import rebuilt
+from elsewise.engines.nn.trainer import Losses, Network, Schedule, apply, train, weights_of
 from elsewise.engines.scores.doubly_robust import doubly_robust_contrasts
 from elsewise.engines.scores.overlap import support
 from elsewise.estimators.fusion.sources import encoded_as, require_same_arms
 
 BATCH_SIZE = 128
+# One of these is held out, to stop the training.
+N_FOLDS = 5
 
 
 class ContinualNetwork(Network):
@@ -105,15 +111,14 @@ class ContinualFit(OutcomeFit):
     """``effects(rows)`` draws on every batch so far, and ``estimate()`` is the latest batch's doubly robust average."""
 
     support: AnySupport
+    design: Design
     parameters: dict[str, Array]
-    scale: tuple[float, float]
+    scale: OutcomeScale
     memory: Memory
 
     @cached_property
     def network(self) -> ContinualNetwork:
-        return with_weights(
-            CERL(**self.origin.settings).network(self.schema, np.random.default_rng(0)), self.parameters
-        )
+        return rebuilt(self.origin, self.design, (self.parameters,))[0]
 
     def update(self, new_data: CausalData) -> "ContinualFit":
         """A new fit that has also learned from ``new_data``."""
@@ -129,8 +134,7 @@ class ContinualFit(OutcomeFit):
         return Fit.plot(self)
 
     def outcomes_encoded(self, x: Array) -> Array:
-        outputs = apply(self.network, "outcomes", self.schema.encoder.design(x).astype(np.float32))
-        return 1 / (1 + np.exp(-outputs)) if self.schema.binary else self.scale[0] + self.scale[1] * outputs
+        return self.scale.predict(self.network, None, self.design.terms(x))
 
     def predict_encoded(self, x: Array) -> RowEffects:
         return RowEffects(np.diff(self.outcomes_encoded(x)))
@@ -158,7 +162,7 @@ class CERL(Method):
     Assumptions
     -----------
     Those of `AIPW` in each batch, and that the same covariates mean the same outcomes in all of them. The first batch
-    fixes the scales and the categories.
+    fixes the scales and the categories, and the scores of a category that has over 250 levels.
 
     References
     ----------
@@ -189,9 +193,9 @@ class CERL(Method):
         for name in ("balance", "distillation", "transformation", "learning_rate"):
             require_between(name, getattr(self, name), 0)
 
-    def network(self, schema: Schema, rng: np.random.Generator) -> ContinualNetwork:
+    def network(self, design: Design, rng: np.random.Generator) -> ContinualNetwork:
         size = self.width
-        encoder, directions = MLP([len(schema.encoder.term_sources()), size, size], rng), rng.normal(size=(size, size))
+        encoder, directions = MLP([len(design.encoder.term_sources()), size, size], rng), rng.normal(size=(size, size))
         return ContinualNetwork(
             encoder, directions.astype(np.float32), Heads([size, size], 2, rng), MLP([size] * 3, rng)
         )
@@ -205,40 +209,42 @@ class CERL(Method):
             raise DataError("CERL lets effects vary with every covariate, and cannot honour modifiers. Leave them out.")
         if before:
             require_same_arms(before.schema.treatment, sample.schema.treatment)
+            _require_same_outcome(before, sample)
             sample = sample.with_covariates(encoded_as(before.schema.encoder, sample).x, before.schema.encoder)
-        scale = before.scale if before else (0.0, 1.0) if sample.schema.binary else (sample.y.mean(), sample.y.std())
+        folds = assign_folds(sample, N_FOLDS, self.random_state)
+        design, scale = (
+            (before.design, before.scale) if before else (Design.learn(sample, folds), OutcomeScale.pooled(sample))
+        )
         with thread_limit(self.n_jobs):
             nuisances = Nuisances(sample, self.random_state)
             rules = (*(before.support.rules if before else ()), support(nuisances)[0])
-            network, memory = self._train(sample, (sample.y - scale[0]) / scale[1], before)
+            network, memory = self._train(sample, design, scale, folds, before)
             contrasts = doubly_robust_contrasts(nuisances, nuisances.outcomes().values, "ate")
         return ContinualFit(
             origin=Origin(self.card.name, self.get_params(), sample.schema),
             contrasts=contrasts,
             support=AnySupport(rules),
+            design=design,
             parameters=weights_of(network),
             scale=scale,
             memory=memory,
         )
 
-    def _train(self, sample: Sample, y: Array, before: ContinualFit | None) -> tuple[ContinualNetwork, Memory]:
-        rng, n, x = np.random.default_rng(self.random_state), len(sample), sample.design()
-        network = self.network(sample.schema, rng)
+    def _train(
+        self, sample: Sample, design: Design, scale: OutcomeScale, folds: Array, before: ContinualFit | None
+    ) -> tuple[ContinualNetwork, Memory]:
+        rng, n = np.random.default_rng(self.random_state), len(sample)
+        x, y = design.terms(sample.x, None if before else folds), scale.standardise(sample.y)
+        network = self.network(design, rng)
         old = before.memory if before else Memory(np.zeros((0, self.width)), sample.t[:0], y[:0], 0)
         if before:
             network = replace(before.network, carry=network.carry)
         # The memory is repeated for the rows that it stands for, but the past never outweighs the present.
         rehearsed = np.resize(np.arange(len(old.y)), min(old.n_seen, n) if len(old.y) else 0)
         rows = np.vstack([x, old.made_up_rows(len(rehearsed), rng) if before else x[:0]]).astype(np.float32)
-        arms, remembered, echo = (
-            np.append(sample.t, old.arms[rehearsed]),
-            np.arange(len(rows)) >= n,
-            apply(network, "represent", rows),
-        )
-        strata, held = (
-            arms + 2 * remembered,
-            np.append(assign_folds(sample, 5, self.random_state) == 0, rehearsed % 5 == 0),
-        )
+        arms, remembered = np.append(sample.t, old.arms[rehearsed]), np.arange(len(rows)) >= n
+        strata, held = arms + 2 * remembered, np.append(folds == 0, rehearsed % N_FOLDS == 0)
+        echo = apply(network, "represent", rows)
         numbers = {
             "echo": echo,
             "old": np.vstack([echo[:n], old.points[rehearsed]]),
@@ -249,7 +255,7 @@ class CERL(Method):
         columns = {name: values.astype(np.float32) for name, values in numbers.items()}
         columns |= {"x": rows, "arm": arms.astype(np.int32), "remembered": remembered}
         sampler = stratified(np.flatnonzero(~held), strata[~held], BATCH_SIZE)
-        feed = Feed.of_rows(columns, sampler, np.flatnonzero(held), {"binary": np.bool_(sample.schema.binary)})
+        feed = Feed.of_rows(columns, sampler, np.flatnonzero(held), {"binary": np.bool_(scale.binary)})
         strengths = {name: getattr(self, name) for name in ("balance", "distillation", "transformation")}
         schedule = Schedule(self.learning_rate, 0.1, self.max_steps, 400, strengths | {"elastic net": 0.03 / n**0.5})
         network = train(network, feed, schedule, rng)[0]
@@ -257,16 +263,28 @@ class CERL(Method):
 
     def _remember(self, network: ContinualNetwork, columns: dict[str, Array], n: int, old: Memory) -> Memory:
         """Herd from the ``n`` new rows and the old memory, carried into the new space."""
-        x, carried = (
-            columns["x"][:n],
-            apply(network, "carried", old.points.astype(np.float32)) if len(old.y) else old.points,
-        )
+        x = columns["x"][:n]
+        carried = apply(network, "carried", old.points.astype(np.float32)) if len(old.y) else old.points
         points = np.vstack([apply(network, "represent", x), carried]).astype(np.float32)
         arms, y = np.append(columns["arm"][:n], old.arms), np.append(columns["y"][:n], old.y)
         shares = np.append(np.ones(n), np.full(len(old.y), old.n_seen / max(len(old.y), 1)))
         kept = np.concatenate([herd(points, shares * (arms == arm), self.memory // 2) for arm in (0, 1)])
         batches = (*old.batches, (x.mean(axis=0), np.atleast_2d(np.cov(x.T))))
         return Memory(points[kept], arms[kept], y[kept], old.n_seen + n, batches)
+
+
+def _require_same_outcome(before: ContinualFit, sample: Sample) -> None:
+    old, new = before.schema, sample.schema
+    if before.scale.binary and not new.binary:
+        raise DataError(
+            f"{new.outcome!r} was yes or no in the earlier batches, and has other values in this one. Recode it, or "
+            "start a new fit."
+        )
+    if old.event is not None and new.event is not None and label_key(old.event) != label_key(new.event):
+        raise DataError(
+            f"{new.outcome!r} counted {old.event!r} as the event in the earlier batches, and counts {new.event!r} in "
+            "this one. Give it the same labels."
+        )
 
 
 def herd(points: Array, weights: Array, count: int) -> Array:

@@ -14,8 +14,8 @@ from elsewise.core.results import Contrast, Measure, RowEffects
 from elsewise.core.sample import Sample
 from elsewise.engines.learners.modifiers import ModifierEffects, average_over_others
 from elsewise.engines.learners.nuisances import Nuisances
+from elsewise.engines.nn.design import INPUT_RANGE
 from elsewise.engines.nn.ensemble import Ensemble, EnsembleEstimator, Layout, NetworkSurface, Trained, unit_dose
-from elsewise.engines.nn.estimator import INPUT_RANGE
 from elsewise.engines.nn.feeds import Batch
 from elsewise.engines.nn.layers import MLP, Tensor
 from elsewise.engines.nn.penalties import cross_entropy, weighted_mean

@@ -181,7 +181,7 @@ class CEVAE(NeuralEstimator[NeuralOutcomeFit]):
         estimate = solver.as_estimate(Measure(treated.value - control.value), sample, 1, self.estimand, "none")
         risks = {name: Measure(risk.value) for name, risk in solver.risk_measures(treated, control, sample).items()}
         if refusal:
-            refusal += " CEVAE offers only 'ate'."
+            refusal = f"{overlap.cause_of(refusal)} CEVAE offers only 'ate', so restrict the rows."
         contrast = Contrast(None, {}, None, common, refusal) if refusal else Contrast(estimate, risks, None, common)
         rule, supported = overlap.support(nuisances)
         return {"contrasts": {1: contrast}, "support": rule, "training": training, "training_supported": supported}

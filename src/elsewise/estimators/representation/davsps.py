@@ -14,7 +14,7 @@ from elsewise.core.results import RowEffects
 from elsewise.core.sample import Sample
 from elsewise.engines.learners.nuisances import Fitted, Nuisances
 from elsewise.engines.nn.arms import ArmNetwork, Shape, TwoHeaded, factual_loss
-from elsewise.engines.nn.estimator import Members, NeuralEstimator, NeuralFit, by_covariate, inputs
+from elsewise.engines.nn.estimator import Members, NeuralEstimator, NeuralFit
 from elsewise.engines.nn.feeds import Batch
 from elsewise.engines.nn.layers import MLP, Tensor
 from elsewise.engines.nn.penalties import cross_entropy
@@ -130,22 +130,21 @@ class DAVSPS(NeuralEstimator[SelectionFit]):
         return super()._constants(sample, columns) | penalties
 
     def _results(self, nuisances: Nuisances, training: RowEffects, outcomes: Array, members: Members) -> dict[str, Any]:
-        sample, encoder = nuisances.sample, nuisances.sample.schema.encoder
-        design, chances = inputs(encoder, sample.x), np.empty((len(sample), len(PENALTY_PATH), 2))
-        for network, held in members:
-            chances[held] = apply(network, "chances", design[held]).clip(1e-12)
-        outcome = _lengths([network.encoder for network, _ in members])
+        sample, folds = nuisances.sample, members.folds
+        x, chances = members.design.inputs(sample.x, folds), np.empty((len(sample), len(PENALTY_PATH), 2))
+        for fold, network in enumerate(members.networks):
+            chances[folds == fold] = apply(network, "chances", x[folds == fold]).clip(1e-12)
+        outcome = _lengths([network.encoder for network in members.networks])
 
         def imbalance(step: int) -> float:
             masses = sample.w * inverse_weights(sample, chances[:, step], 1, self.estimand)[0]
             shares = masses / np.bincount(sample.t, masses)[sample.t]
-            return float(np.abs(np.float32(shares * (2 * sample.t - 1)) @ design) @ outcome)
+            return float(np.abs(np.float32(shares * (2 * sample.t - 1)) @ x) @ outcome)
 
         best = min(range(len(PENALTY_PATH)), key=imbalance)
-        treatment = _lengths([network.scores for network, _ in members])[best]
-        selection = by_covariate(encoder, np.column_stack([outcome, treatment])).set_axis(
-            ["outcome", "treatment"], axis=1
-        )
+        treatment = _lengths([network.scores for network in members.networks])[best]
+        selection = members.design.by_covariate(np.column_stack([outcome, treatment]))
+        selection.columns = ["outcome", "treatment"]
         own = doubly_robust_contrasts(_Selected(sample, chances=chances[:, best]), outcomes, self.estimand)
         shared = super()._results(nuisances, training, outcomes, members)
         return shared | {

@@ -12,7 +12,7 @@ from elsewise.core.arrays import Array
 from elsewise.core.sample import Sample
 from elsewise.core.storage import Stored
 from elsewise.engines.nn.arms import LEAST_NOISE, Shape, arm_masses
-from elsewise.engines.nn.estimator import NeuralFit, inputs
+from elsewise.engines.nn.estimator import NeuralFit
 from elsewise.engines.nn.feeds import Batch
 from elsewise.engines.nn.layers import MLP, SCALAR_PACE, Tensor
 from elsewise.engines.nn.penalties import weighted_mean
@@ -81,9 +81,9 @@ class DeepKernelFit(NeuralFit):
         It ranks rows by how little the data say of them. It leaves out the encoder's error, so it gives no interval.
         """
         new = self.schema.encoder.encode(rows, unseen)
-        design = inputs(self.schema.encoder, new.x)
+        x = self.design.inputs(new.x)
         by_network = [
-            self.scale.spreads**2 @ variances(apply(network, "represent", design), readout.covariance)
+            self.scale.spreads**2 @ variances(apply(network, "represent", x), readout.covariance)
             for network, readout in zip(self.networks, self.readouts, strict=True)
         ]
         return pd.Series(np.sqrt(np.mean(by_network, axis=0)), new.index, name="uncertainty")

@@ -14,7 +14,7 @@ from elsewise.core.sample import Sample
 from elsewise.engines.learners.folds import thin
 from elsewise.engines.learners.nuisances import Nuisances
 from elsewise.engines.nn.arms import ArmNetwork, Shape, arm_masses
-from elsewise.engines.nn.estimator import Members, NeuralFit, by_covariate, inputs
+from elsewise.engines.nn.estimator import Members, NeuralFit
 from elsewise.engines.nn.feeds import Batch
 from elsewise.engines.nn.layers import MLP, Heads, Tensor, unit_length
 from elsewise.engines.nn.penalties import imbalance
@@ -98,8 +98,8 @@ class FactorEstimator(SparseEstimator[FactorFit]):
         return FactorFit(**self._fields(sample))
 
     def _results(self, nuisances: Nuisances, training: RowEffects, outcomes: Array, members: Members) -> dict[str, Any]:
-        encoder, x = nuisances.sample.schema.encoder, nuisances.sample.x
-        design = inputs(encoder, x[thin(np.arange(len(x)), 256)])
-        reaches = [by_covariate(encoder, apply(network, "reach", design).mean(axis=0)) for network, _ in members]
+        design, rows = members.design, thin(np.arange(len(members.folds)), 256)
+        x = design.inputs(nuisances.sample.x[rows], members.folds[rows])
+        reaches = [design.by_covariate(apply(network, "reach", x).mean(axis=0)) for network in members.networks]
         roles = pd.DataFrame(sum(reach / reach.sum() for reach in reaches) / len(reaches)).set_axis(ROLES, axis=1)
         return super()._results(nuisances, training, outcomes, members) | {"roles": roles}

@@ -15,9 +15,6 @@ class SparseEstimator(NeuralEstimator[FitType]):
 
     sparsity: float = 1.5
 
-    def _strengths(self, n_rows: int) -> dict[str, float]:
-        return super()._strengths(n_rows) | {"sparsity": self.sparsity / n_rows**0.5}
-
 
 @dataclass(frozen=True, kw_only=True)
 class TARNet(SparseEstimator[NeuralFit]):

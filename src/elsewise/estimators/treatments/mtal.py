@@ -1,7 +1,7 @@
 """Multi-task adversarial learning."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -12,7 +12,7 @@ import pandas as pd
 from elsewise.core.arrays import Array
 from elsewise.core.sample import Sample
 from elsewise.engines.nn.arms import ArmNetwork, Shape, factual_loss
-from elsewise.engines.nn.estimator import NeuralFit, by_covariate
+from elsewise.engines.nn.estimator import NeuralFit
 from elsewise.engines.nn.feeds import Batch, Sampler, stratified
 from elsewise.engines.nn.layers import Dense, Tensor
 from elsewise.engines.nn.penalties import outcome_loss, weighted_mean
@@ -87,7 +87,7 @@ class MTALFit(NeuralFit):
         """How much each arm's network draws on each covariate: its selection weight, times the weights that follow."""
         generators = [network.generator for network in self.networks]
         sizes = [np.abs(each.selection[:, 0]) * np.linalg.norm(each.layers[0].weight, axis=2) for each in generators]
-        treatment, found = self.schema.treatment, by_covariate(self.schema.encoder, np.mean(sizes, axis=0).T)
+        treatment, found = self.schema.treatment, self.design.by_covariate(np.mean(sizes, axis=0).T)
         return pd.DataFrame({treatment.arms[code]: found[code] for code in [0, *treatment.compared]})
 
 
@@ -128,11 +128,8 @@ class MTAL(EqualArmEstimator[MTALFit]):
     def network(self, shape: Shape, rng: np.random.Generator) -> ArmNetwork:
         return Adversaries(Selective(shape, rng), Selective(shape, rng, 1))
 
-    def _strengths(self, n_rows: int) -> dict[str, float]:
-        return {"lasso": self.lasso / n_rows**0.5, "ridge": self.ridge / n_rows**0.5, "adversary": self.adversary}
-
     def _sampler(self, rows: Array, columns: dict[str, Array], batch_size: int) -> Sampler:
         return stratified(rows, columns["arm"][rows], batch_size, equal=True)
 
-    def _fit(self, sample: Sample) -> Any:
+    def _fit(self, sample: Sample) -> MTALFit:
         return MTALFit(**self._fields(sample))

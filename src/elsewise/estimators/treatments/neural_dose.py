@@ -25,9 +25,6 @@ class DoseNetworkEstimator(EnsembleEstimator[FitType], CrossFittedEstimator[FitT
     width: int = 32
     patience: int = 500
 
-    def _strengths(self, n_rows: int) -> dict[str, float]:
-        return super()._strengths(n_rows) | {"sparsity": self.sparsity / n_rows**0.5}
-
     def _fit_dose(
         self,
         sample: Sample,

@@ -70,8 +70,5 @@ class PerfectMatch(EqualArmEstimator[NeuralFit]):
         super()._check_settings()
         require_count("n_neighbors", self.n_neighbors)
 
-    def _strengths(self, n_rows: int) -> dict[str, float]:
-        return {"sparsity": self.sparsity / n_rows**0.5}
-
     def _sampler(self, rows: Array, columns: dict[str, Array], batch_size: int) -> Sampler:
         return matched_batches(rows, columns["arm"], columns["propensity"], batch_size, self.n_neighbors)

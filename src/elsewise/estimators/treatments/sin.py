@@ -146,9 +146,6 @@ class SIN(EnsembleEstimator[StructuredFit]):
         if not isinstance(self.treatments, Mapping | pd.Series | None):
             raise SettingError(f"treatments must be a dict from each key, not a {type(self.treatments).__name__}.")
 
-    def _strengths(self, n_rows: int) -> dict[str, float]:
-        return {"sparsity": self.sparsity / n_rows**0.5}
-
     def _origin(self, sample: Sample) -> Origin:
         # The fit keeps the treatments' embeddings, and so can be saved without the graphs or the texts.
         return replace(super()._origin(sample), settings=self.get_params() | {"treatments": None})
@@ -160,10 +157,14 @@ class SIN(EnsembleEstimator[StructuredFit]):
         reader = Reader.learn([*items, *known.values()] if known else items, uses)
         read = reader.read(items)
         if reader.kind == "graph":
-            ensemble, folds = self._train(sample, {"item": uses}, read, kind="graph", n_features=read["nodes"].shape[1])
+            sizes = np.array([len(graph) for graph in items])
+            means = np.add.reduceat(read["nodes"][: sizes.sum()], np.cumsum(sizes) - sizes) / sizes[:, None]
+            described, per_row, constants = np.column_stack([means, np.log(sizes)])[uses], {"item": uses}, read
+            details = {"kind": "graph", "n_features": means.shape[1]}
         else:
-            features = read["features"][uses]
-            ensemble, folds = self._train(sample, {"features": features}, kind="row", n_features=features.shape[1])
+            described = read["features"][uses]
+            per_row, constants, details = {"features": described}, {}, {"kind": "row", "n_features": described.shape[1]}
+        ensemble, folds = self._train(sample, per_row, constants, described, **details)
         return StructuredFit.of(ensemble, reader, sample, folds, known, items, uses)
 
     def _items(self, sample: Sample) -> tuple[dict[Any, Any], Any, Array]:

@@ -51,7 +51,8 @@ class StructuredFit(Fit, Trained):
         cls, ensemble: Ensemble, reader: Reader, sample: Sample, folds: Array, known: dict, items: Any, uses: Array
     ) -> "StructuredFit":
         """``known`` has the treatments by key, and ``items[uses]`` are those of the sample's rows."""
-        own, (_, gains, expected) = _embed(ensemble, reader, items)[:, uses], _split(ensemble.each("parts", sample.x))
+        own = _embed(ensemble, reader, items)[:, uses]
+        _, gains, expected = _split(ensemble.each("parts", sample.x, folds=folds))
         fit = cls(
             origin=ensemble.origin,
             contrasts={},
@@ -132,7 +133,7 @@ class StructuredFit(Fit, Trained):
         return f"SIN fit: effect of {self.schema.treatment.name} ({self.reader.kind}s) on {self.schema.outcome}"
 
     def _effects(self, x: Array, novel: Array, pair: list[Array], folds: Array | None = None) -> dict[str, Array]:
-        _, gains, expected = _split(self.ensemble.each("parts", x))
+        _, gains, expected = _split(self.ensemble.each("parts", x, folds=folds))
         effects = self.ensemble.scale.spreads * np.einsum("knf,kf->kn", gains, pair[0] - pair[1])
         near = [_distance(each[:, None], expected) <= self.reach for each in pair]
         effect = effects.mean(axis=0) if folds is None else effects[folds, np.arange(len(x))]

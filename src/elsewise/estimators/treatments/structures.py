@@ -13,12 +13,13 @@ from elsewise.core.encoding import Column, Encoder
 from elsewise.core.errors import DataError, listing
 from elsewise.core.storage import Stored
 from elsewise.core.text import TextModel
-from elsewise.engines.nn.estimator import inputs
+from elsewise.engines.nn.design import inputs
 from elsewise.engines.nn.feeds import Batch
 from elsewise.engines.nn.graphs import Edges, padded_size
 
 # Every training step passes messages over all the graphs.
 MOST_NODES = 200_000
+MOST_NODE_LABELS = 1_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ class Reader(Stored):
             table, texts = model.topics(table.text), (model,)
         if not (columns := [Column.learn(cells)[0] for _, cells in table.items()]):
             raise DataError("The treatments' vectors are empty. Give each at least one number.")
+        for column in (column for column in columns if len(column.levels) > MOST_NODE_LABELS):
+            raise DataError(
+                f"The nodes' attribute {column.name!r} has {len(column.levels):,} different values, and the limit is "
+                f"{MOST_NODE_LABELS:,}. Group them, or remove the attribute if it only names the nodes."
+            )
         # A topic on which the texts agree differs only by rounding, which scaling would blow up.
         return cls(kind, Encoder(tuple(each for each in columns if kind != "text" or each.sd > 1e-6), texts))
 

@@ -41,7 +41,7 @@ class StructuralModel:
         unless the function takes an argument called ``noise``. A node without parents needs no equation.
     noise : dict, optional
         For each node a standard deviation (default 1), a SciPy distribution, or a function of ``(rng, n)``.
-    mechanisms : {"auto", "linear", "boosted"}, or a dict of these by node
+    mechanisms : "auto", "linear" or "boosted", or a dict of these by node
         What `fit` learns. "auto" takes a table of means if all inputs are discrete, and otherwise boosts only where
         that clearly predicts better than a line.
     signs : dict, optional
@@ -122,8 +122,13 @@ class StructuralModel:
         return fitted
 
     @property
+    def fitted(self) -> bool:
+        """Whether it has its mechanisms, learned or written, and so can be run."""
+        return bool(self._mechanisms)
+
+    @property
     def mechanisms(self) -> dict[str, Mechanism]:
-        if not self._mechanisms:
+        if not self.fitted:
             raise SettingError("This model has no mechanisms yet. Use the model that fit(table) returns.")
         return self._mechanisms
 
@@ -186,7 +191,7 @@ class StructuralModel:
         return self.graph.plot()
 
     def __repr__(self) -> str:
-        state = "written" if self.written else "fitted" if self._mechanisms else "not fitted"
+        state = "written" if self.written else "fitted" if self.fitted else "not fitted"
         return f"StructuralModel({state}, {self.graph})"
 
     def _generator(self, random_state: int | None, stream: int) -> Generator:
