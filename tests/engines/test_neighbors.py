@@ -66,6 +66,20 @@ def test_optimal_makes_most_pairs_then_least_distance(seed, n_units, n_donors):
     assert (len(pairs), pairs.distance.sum()) == (n_units - unmatched, pytest.approx(total, abs=1e-4))
 
 
+@given(st.integers(0, 999), st.integers(1, 30), st.integers(1, 2), st.sampled_from([0.051, 0.31, 9.0]), st.booleans())
+def test_one_pass_along_a_line_is_as_good_as_the_general_assignment(seed, n_units, k, width, ties):
+    line = np.random.default_rng(seed).normal(0.5 * (np.arange(50) < n_units)).round(1 if ties else 12)
+    units, donors = np.split(np.arange(50), [n_units])
+    # A second coordinate that never varies changes no distance, but takes the problem off the line.
+    fast, general = (
+        Matcher(np.column_stack([*free, line]), donors, np.array([width])).optimal(units, k).pairs()
+        for free in ([line], [line, 0 * line])
+    )
+    assert fast.match.is_unique and (fast.distance <= width).all()
+    assert (len(fast), fast.unit.nunique()) == (len(general), general.unit.nunique())
+    assert fast.distance.sum() == pytest.approx(general.distance.sum(), abs=1e-5)
+
+
 def test_very_many_tied_pairs_are_weighted_but_not_listed():
     units, donors = np.split(np.arange(80_000), 2)
     matcher = Matcher((np.arange(80_000) % 2.0)[:, None], donors)

@@ -10,8 +10,9 @@ from scipy.special import ndtr
 from scipy.stats import multivariate_normal, truncnorm
 
 import elsewise as ew
+from elsewise.engines.scores import posterior
 from elsewise.estimators import BART, BCF
-from elsewise.estimators.bart import kernels
+from elsewise.estimators.bart import kernels, rounds
 from elsewise.estimators.bart.chain import Chain, Term, TreeModel
 from elsewise.estimators.bart.convergence import effective_draws, r_hat
 from elsewise.estimators.bart.draws import Splits
@@ -86,6 +87,23 @@ def test_stored_draws_predict_what_the_chain_holds():
         dataclasses.replace(draws, nodes=draws.nodes + np.int32(1000))
 
 
+def test_draws_do_not_depend_on_where_the_rounds_end(monkeypatch):
+    data, sampler = as_data(confounded(200)), BCF(n_trees=10, n_burn=125, n_draws=30, n_chains=2, sparse=True)
+    long_rounds = sampler.fit(data).averages
+    monkeypatch.setattr(rounds, "WORK_PER_ROUND", 1)
+    np.testing.assert_array_equal(sampler.fit(data).averages, long_rounds)
+
+
+def test_smaller_blocks_for_many_arms_give_the_same_effects(monkeypatch):
+    data = as_data(confounded(700, treatment="arms"), control=0, modifiers=["age"])
+    whole = BCF(n_trees=10, n_burn=20, n_draws=10).fit(data)
+    monkeypatch.setattr(posterior, "TREATMENTS_PER_BLOCK", 1)
+    monkeypatch.setattr(posterior, "BLOCKS_PER_ROUND", 2)
+    cut = BCF(n_trees=10, n_burn=20, n_draws=10).fit(data)
+    np.testing.assert_allclose(cut.averages, whole.averages)
+    pd.testing.assert_frame_equal(cut.effects(arm=2), whole.effects(arm=2))
+
+
 @given(st.integers(0, 200), st.integers(0, 255), st.integers(0, 99))
 def test_the_vector_passes_match_plain_ones(n, cut, seed):
     rng = np.random.default_rng(seed)
@@ -137,7 +155,7 @@ def test_the_sparse_prior_finds_the_few_columns_that_matter():
 
 def test_bcf_resists_targeted_selection_and_finds_a_constant():
     found = []
-    for seed in range(5):
+    for seed in range(12):
         rng = np.random.default_rng(seed)
         x = rng.normal(size=(400, 5))
         prognosis = x.sum(axis=1)

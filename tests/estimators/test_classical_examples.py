@@ -86,6 +86,12 @@ def test_strata_without_an_arm_are_left_out_and_counted():
         e.Stratification(by="exact").fit(as_data(frame))
 
 
+def test_coarsened_cells_are_bins_of_equal_width():
+    frame = confounded(600)
+    fit = e.Stratification(by="coarsened", bins=3).fit(as_data(frame, covariates=["age"]))
+    assert list(fit.strata) == list(pd.cut(frame.age, 3, labels=False))
+
+
 def test_strata_of_single_pairs_get_the_paired_error():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"x": np.repeat(rng.normal(size=200), 2), "t": [0, 1] * 200, "y": rng.normal(size=400)})

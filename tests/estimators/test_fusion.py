@@ -3,15 +3,18 @@ import json
 import subprocess
 import sys
 import zipfile
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.dummy import DummyRegressor
 
 import elsewise as ew
 from benchmarks.designs import as_data
 from benchmarks.suites.time_and_sources import domain, site
 from elsewise.estimators import CERL, FACE, CausalForest, TransportedEffect, TrialCorrection
+from elsewise.estimators.fusion import transport
 from elsewise.estimators.fusion.cerl import herd
 from tests.designs import expect_rate, rmse
 
@@ -38,6 +41,30 @@ def test_transport_covers_the_targets_effect(tmp_path):
 def test_transport_refuses_a_target_unlike_the_trial():
     with pytest.raises(ew.OverlapError, match="'x0'"):
         TransportedEffect().fit(as_data(site(0, 1000)), site(1, 1000).eval("x0 = x0 + 4"))
+
+
+def test_the_odds_alone_carry_the_effect_over_if_the_outcome_model_is_useless(monkeypatch):
+    monkeypatch.setattr(transport, "Nuisances", partial(transport.Nuisances, outcome_model=DummyRegressor()))
+    trial = site(0, 4000).eval("y = y - 2 * x1")
+    estimate = TransportedEffect().fit(as_data(trial), site(1, 2000).eval("x0 = x0 + 0.7")).estimate()
+    assert estimate.value == pytest.approx(1.7, abs=0.2)
+
+
+def test_a_source_in_which_some_kind_is_never_treated_gives_that_kind_no_effect():
+    rows = site(0, 2000).assign(t=lambda rows: rows.t & (rows.x0 < 0.3))
+    assert TransportedEffect().fit(as_data(rows), rows[rows.x0 < 0]).estimate().se < 0.2
+    with pytest.raises(ew.OverlapError, match="resembles trial rows"):
+        TransportedEffect().fit(as_data(rows), rows).estimate()
+    with pytest.raises(ew.OverlapError, match="observational rows"):
+        TrialCorrection(method="TLearner").fit(as_data(rows), as_data(site(1, 300))).estimate()
+    with pytest.raises(ew.OverlapError, match="Restrict the rows"):
+        TrialCorrection(method="TLearner").fit(as_data(site(1, 300)), as_data(rows))
+
+
+@pytest.mark.parametrize("method", ["AIPW", "DeepIV", CausalForest()])
+def test_a_correction_needs_the_name_of_a_method_with_row_effects(method):
+    with pytest.raises(ew.SettingError, match="per-row effects"):
+        TrialCorrection(method=method)
 
 
 def kallus(seed, n, randomised):
@@ -74,6 +101,20 @@ def test_face_drops_a_biased_site_and_borrows_from_the_rest(tmp_path):
         FACE().fit(as_data(site(9, 300)), summaries)
     with pytest.raises(ew.OverlapError, match="resemble"):
         FACE().summarize(as_data(site(1, 300, 6)), FACE().invite(target))
+
+
+def test_a_damaged_message_is_named():
+    target = as_data(site(0, 300))
+    invitation = FACE().invite(target)
+    summary = FACE().summarize(target, invitation)
+    for damage in [{"variance": -1}, {"effect": None}, {"effect": "high"}, {"slopes": [1.0]}, {"n": 0}]:
+        with pytest.raises(ew.DataError, match="site 'north' is damaged"):
+            FACE().fit(target, {"north": summary | damage})
+    for damage in [{"columns": [{}]}, {"columns": 3}, {"means": []}]:
+        with pytest.raises(ew.DataError, match="invitation is damaged"):
+            FACE().summarize(target, invitation | damage)
+    with pytest.raises(ew.SettingError, match="must be a dict"):
+        FACE().fit(target, [summary])
 
 
 def test_sites_in_separate_processes_exchange_only_small_files(tmp_path):

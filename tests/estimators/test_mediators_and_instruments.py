@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy.special import expit
+from sklearn.dummy import DummyRegressor
 
 import elsewise as ew
 from elsewise.estimators import DoubleMLIV, FrontDoor, Mediation, TwoStageLeastSquares
@@ -104,6 +105,13 @@ def test_mediation_allows_for_the_interaction():
     assert parts.value.total == pytest.approx(parts.value.natural_direct + parts.value.natural_indirect)
 
 
+def test_the_mediated_scores_are_robust_to_a_useless_outcome_model():
+    useless = {"outcome_model": DummyRegressor()}
+    direct, total = fit(Mediation, mediated(6000), useless).direct, fit(FrontDoor, front_door(6000), useless).estimate()
+    assert abs(direct.value - 1) < 3 * direct.se < 0.95
+    assert abs(total.value - 2) < 3 * total.se < 0.8
+
+
 def test_mediation_reproduces_the_severity_table():
     cells = {(0, 0): (210, 1400), (0, 1): (5, 50), (1, 0): (30, 100), (1, 1): (100, 500)}
     rows = [(*key, int(k < events)) for key, (events, cases) in cells.items() for k in range(cases)]
@@ -176,3 +184,12 @@ def test_learned_models_remove_the_bias_that_a_line_leaves(binary):
     assert fit(TwoStageLeastSquares, frame).estimate().value > 3
     assert fit(TwoStageLeastSquares, frame, {"terms": "I(np.abs(c))"}).estimate().value == pytest.approx(2, abs=0.2)
     assert fit(DoubleMLIV, frame).estimate().value == pytest.approx(2, abs=0.2)
+
+
+def test_compliers_count_alike_however_rare_the_offer_is_among_their_kind():
+    rng = np.random.default_rng(0)
+    c, keen = rng.random((2, 4000)) < [[0.5], [0.7]]
+    z = 1 * (rng.random(4000) < np.where(c, 0.5, 0.08))
+    frame = pd.DataFrame({"c": c, "z": z, "t": z * keen, "y": z * keen * (2 + 4 * c) + rng.normal(size=4000)})
+    assert fit(TwoStageLeastSquares, frame).estimate().value > 4.8
+    assert fit(DoubleMLIV, frame).estimate().value == pytest.approx(4, abs=0.3)

@@ -3,9 +3,12 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import elsewise as ew
 from elsewise.datasets import feedback_panel, shared_confounder_panel, staggered_panel
+from elsewise.engines.learners.simplex import simplex_weights
 from elsewise.estimators import (
     DifferenceInDifferences,
     MarginalStructuralModel,
@@ -13,6 +16,7 @@ from elsewise.estimators import (
     TimeSeriesDeconfounder,
 )
 from elsewise.estimators.time import marginal
+from elsewise.estimators.time.mixing import mixing_weights
 from tests.designs import expect_rate
 
 
@@ -87,6 +91,40 @@ def test_covariates_repair_trends_that_differ_by_kind_and_gaps_are_counted():
     )
     frame.loc[frame.index[frame.t == 1][:3], "y"] = np.nan
     assert "3 treated unit-periods" in DifferenceInDifferences().fit(as_panel(frame)).estimate().notes[0]
+
+
+def test_treated_units_of_a_kind_that_has_no_controls_are_left_out():
+    frame = as_frame(staggered_panel(200, starts=[15], growth=0))
+    booming = (frame.groupby("unit").t.transform("max") == 1) & (frame.unit % 4 == 0)
+    frame = frame.assign(region=np.where(booming, "coast", "inland"), y=frame.y + booming * frame.time)
+    estimate = DifferenceInDifferences().fit(as_panel(frame, covariates=["region"])).estimate()
+    assert estimate.value == pytest.approx(2, abs=0.4)
+    assert estimate.notes[0].startswith(f"{frame.t[booming].sum():.0f} treated unit-periods lack")
+
+
+def test_intervals_allow_for_covariates_that_are_many_beside_the_controls():
+    unit, time, errors = np.arange(120) // 2, np.arange(120) % 2, []
+    for rng in map(np.random.default_rng, range(100)):
+        x = pd.DataFrame(rng.normal(size=(60, 14))[unit]).add_prefix("x")
+        frame = x.assign(unit=unit, time=time, t=(unit >= 24) * time, y=rng.normal(size=120))
+        estimate = DifferenceInDifferences().fit(as_panel(frame, covariates=list(x))).estimate()
+        errors.append(estimate.value / estimate.se)
+    assert 0.8 < np.std(errors) < 1.3
+
+
+def test_the_periods_that_resemble_the_later_ones_are_the_base():
+    frame = as_frame(staggered_panel(**BLOCK, share_treated=0.03, noise=0.2))
+    # Each unit's level jumps for good, just before the start.
+    jumps = 20 * np.random.default_rng(0).normal(size=30)[frame.unit] * (frame.time >= 14)
+    fit = SyntheticControl().fit(as_panel(frame.assign(y=frame.y + jumps)))
+    assert fit.time_weights.weight.iloc[-1] > 0.95 and fit.estimate().value == pytest.approx(2, abs=1)
+
+
+@given(st.integers(80, 150), st.integers(3, 60), st.floats(-2, 3), st.floats(0, 3))
+def test_many_paths_are_mixed_as_the_plain_solver_mixes_them(n_paths, n_periods, log_ridge, drift):
+    gaps = np.random.default_rng(0).normal(drift, size=(n_paths, n_periods)).cumsum(axis=1)
+    plain = simplex_weights(gaps @ gaps.T + 10**log_ridge * np.eye(n_paths))
+    np.testing.assert_allclose(mixing_weights(gaps, 10**log_ridge), plain, atol=1e-6)
 
 
 def test_a_synthetic_control_follows_a_trend_that_the_average_unit_lacks():

@@ -68,6 +68,13 @@ def test_the_estimating_half_has_no_say_in_the_splits():
     assert fits[0].rules().effect.max() > fits[1].rules().effect.max() + 1
 
 
+def test_the_choosing_half_has_no_say_in_the_leaves():
+    sample = as_data(planted(0)[0]).sample
+    raised = replace(sample, y=sample.y + 5 * sample.t * random_halves(sample, 0))
+    leaves = CausalTree(max_depth=1).fit(ew.CausalData.from_sample(raised)).rules()
+    assert leaves.share @ leaves.effect == pytest.approx(5 / 3, abs=0.5)
+
+
 def test_leaf_intervals_cover():
     covered, (new, truth) = [], planted(99, 20_000)
     for seed in range(25):

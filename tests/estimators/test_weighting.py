@@ -14,7 +14,7 @@ from statsmodels.treatment.treatment_effects import TreatmentEffect
 import elsewise as ew
 from benchmarks.designs import as_data as with_x
 from benchmarks.suites import classical
-from elsewise.estimators import CBPS, D2VD, DCB, IPW, TMLE, DoubleML, EntropyBalancing, RegressionAdjustment
+from elsewise.estimators import AIPW, CBPS, D2VD, DCB, IPW, TMLE, DoubleML, EntropyBalancing, RegressionAdjustment
 from elsewise.estimators.weighting.dcb import _best_shares
 from elsewise.estimators.weighting.tmle import targeted
 from tests.designs import as_data, confounded, rmse, true_average
@@ -112,7 +112,12 @@ def test_learners_replace_the_linear_models():
 @pytest.mark.parametrize("estimand", ["ate", "att", "atc"])
 @pytest.mark.parametrize("method", [EntropyBalancing, CBPS, RegressionAdjustment])
 def test_balance_is_exact(method, estimand):
-    assert method(estimand=estimand).fit(DATA).balance().after.abs().max() < 1e-6
+    balance = (fit := method(estimand=estimand).fit(DATA)).balance()
+    assert balance.after.abs().max() < 1e-6
+    # Overlap weights balance exactly too, but at the means of another population.
+    if estimand != "ate" or method is not CBPS:
+        members = {"ate": FRAME.t >= 0, "att": FRAME.t == 1, "atc": FRAME.t == 0}[estimand]
+        assert np.average(FRAME.age, weights=fit.weights * FRAME.t) == pytest.approx(FRAME.age[members].mean())
     assert IPW(estimand=estimand).fit(DATA).balance().after.abs().max() > 1e-3
 
 
@@ -154,6 +159,24 @@ def test_targeting_repairs_a_useless_outcome_model_and_stays_in_range():
     updated = targeted(np.array([0.4, 0.4, 0.2, 0.9]), y, weights)
     assert weights @ (y - updated) == pytest.approx(0, abs=1e-9)
     assert 0.9 < updated[3] < 1
+
+
+def test_tmle_is_the_mean_of_its_targeted_predictions():
+    models = {"outcome_model": LinearRegression(), "propensity_model": LogisticRegression()}
+    data = as_data(FRAME.assign(y=np.exp(FRAME.y / 3)))
+    fit, sample = TMLE(**models).fit(data), data.sample
+    predicted = TMLE(**models).nuisances(sample).outcomes().values
+    means = [targeted(predicted[:, arm], sample.y, fit.row_weights[:, 0] * (sample.t == arm)).mean() for arm in (0, 1)]
+    assert fit.estimate().value == pytest.approx(means[1] - means[0], abs=1e-8)
+    assert fit.estimate().value != pytest.approx(AIPW(**models).fit(data).estimate().value, abs=1e-4)
+
+
+def test_double_ml_with_lines_is_least_squares():
+    frame = confounded(1500, treatment="dose").assign(y=lambda rows: rows.y - rows.t * rows.age)
+    estimate = DoubleML(outcome_model=LinearRegression(), propensity_model=LinearRegression()).fit(as_data(frame))
+    peer = smf.ols(f"y ~ t + {LINEAR}", frame).fit(cov_type="HC1")
+    assert estimate.estimate().value == pytest.approx(peer.params.t, abs=peer.bse.t / 3)
+    assert estimate.estimate().se == pytest.approx(peer.bse.t, rel=0.03)
 
 
 def test_double_selection_keeps_a_confounder_that_barely_predicts_the_outcome():

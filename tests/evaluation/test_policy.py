@@ -74,6 +74,15 @@ def test_value_intervals_cover_the_rules_true_worth_and_noise_claims_no_gain():
     assert claims <= 2
 
 
+def test_the_best_of_many_useless_arms_claims_no_gain():
+    claims = 0
+    for rng in map(np.random.default_rng, range(60)):
+        frame = pd.DataFrame({"t": np.arange(600) % 12, "y": rng.normal(size=600)})
+        data = as_data(frame, covariates=[], control=0, treatment_type="arms")
+        claims += PolicyTree(better="higher", depth=0).fit(data).gains["treating no one"].low > 0
+    expect_rate(claims, 60, 0.02)
+
+
 def test_lower_is_the_mirror_of_higher():
     higher, lower = (
         PolicyTree(better="higher", cost=0.5).fit(DATA),

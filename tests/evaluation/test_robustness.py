@@ -19,6 +19,8 @@ FRAME["noise"] -= FRAME.groupby("t").noise.transform("mean")
 def test_the_placebo_catches_a_method_that_leaves_confounding():
     sound, naive = (refute(method, as_data(FRAME)).set_index("check") for method in (AIPW(), DifferenceInMeans()))
     assert sound.passed.all() and abs(sound.difference["placebo treatment"]) < 0.2
+    # A shuffled treatment would fail the naive contrast only by chance, and not by the size of the confounding.
+    assert naive.difference["placebo treatment"] > 1
     assert not naive.passed["placebo treatment"] and "does not remove" in naive.meaning["placebo treatment"]
 
 

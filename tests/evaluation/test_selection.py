@@ -2,9 +2,10 @@ import io
 
 import pandas as pd
 import pytest
+from sklearn.tree import DecisionTreeRegressor
 
 import elsewise as ew
-from elsewise.estimators import CausalForest, CausalTree
+from elsewise.estimators import CausalForest, CausalTree, TLearner
 from elsewise.evaluation import ate_error, att_error, compare, nearest_neighbor_pehe, pehe, policy_risk
 from tests.designs import as_data, confounded
 
@@ -20,6 +21,11 @@ def test_the_ranking_follows_the_true_error():
     # A constant misses by the effect's variance of 1, and the forest by about a tenth of that.
     assert table.dr_loss_gap["AIPW"] == pytest.approx(0.9, abs=0.25)
     ranked.plot().savefig(io.BytesIO())
+
+
+def test_memorising_the_rows_earns_nothing():
+    frame = FRAME.assign(y=FRAME.y - FRAME.t * FRAME.age)
+    assert compare([TLearner(outcome_model=DecisionTreeRegressor()), "AIPW"], as_data(frame)).losses.index[0] == "AIPW"
 
 
 def test_an_estimator_that_refuses_is_listed_with_its_reason():
@@ -44,3 +50,10 @@ def test_nearest_neighbour_pehe_matches_a_plain_search():
     data = as_data(FRAME, covariates=["age"])
     assert nearest_neighbor_pehe(data, FRAME.effect) == pytest.approx(pehe(FRAME.effect, proxy))
     assert nearest_neighbor_pehe(data, FRAME.effect) < nearest_neighbor_pehe(data, [2] * 1500)
+
+
+def test_nearest_neighbour_pehe_averages_rows_that_tie():
+    means = FRAME.groupby(["region", "t"]).y.mean()
+    proxy = (2 * FRAME.t - 1) * (FRAME.y - means[list(zip(FRAME.region, 1 - FRAME.t, strict=True))].to_numpy())
+    found = nearest_neighbor_pehe(as_data(FRAME, covariates=["region"]), FRAME.effect)
+    assert found == pytest.approx(pehe(FRAME.effect, proxy))

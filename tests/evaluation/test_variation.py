@@ -1,10 +1,12 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import elsewise as ew
+from elsewise.engines.learners.folds import random_halves
 from elsewise.evaluation import best_linear_projection, heterogeneity_test, qini, subgroups
 from tests.designs import as_data, confounded, expect_rate
 
@@ -58,6 +60,12 @@ def test_a_subgroup_with_one_arm_is_not_estimable():
     table = subgroups(as_data(frame), by="region").set_index("rule")
     assert not table.estimable["region is south"] and np.isnan(table.effect["region is south"])
     assert table.effect["region is east"] == pytest.approx(2, abs=0.2) and table.share.sum() == pytest.approx(1)
+
+
+def test_subgroups_are_measured_without_the_rows_that_chose_them():
+    sample = DATA.sample
+    table = subgroups(ew.CausalData.from_sample(replace(sample, y=sample.y + 5 * sample.t * random_halves(sample, 0))))
+    assert len(table) > 1 and table.share @ table.effect == pytest.approx(2, abs=0.4)
 
 
 def test_qini_is_adjusted_for_confounding():

@@ -1,3 +1,4 @@
+from .best_linear import best_linear_projection as best_linear_projection
 from .heterogeneity import heterogeneity_test as heterogeneity_test
 from .metrics import ate_error as ate_error
 from .metrics import att_error as att_error
@@ -10,7 +11,6 @@ from .refutation import agreement as agreement
 from .refutation import refute as refute
 from .rosenbaum import rosenbaum_bounds as rosenbaum_bounds
 from .selection import compare as compare
-from .subgroup_effects import best_linear_projection as best_linear_projection
 from .subgroup_effects import subgroups as subgroups
 from .tuning import tune as tune
 from .uplift import qini as qini

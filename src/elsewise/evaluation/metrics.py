@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
 from elsewise.core.arrays import Array, Label
 from elsewise.core.data import CausalData
 from elsewise.core.errors import DataError
 from elsewise.core.estimator import sample_of
+from elsewise.engines.neighbors.matcher import Matcher
 
 
 def pehe(effects: Any, truth: Any) -> float:
@@ -48,7 +48,10 @@ def policy_risk(effects: Any, treated: Any, outcome: Any) -> float:
 
 
 def nearest_neighbor_pehe(data: CausalData, effects: Any, arm: Label | None = None) -> float:
-    """`pehe` with each row's missing outcome taken from its nearest row of the other arm, so it needs no truth."""
+    """`pehe` with each row's missing outcome taken from its nearest row of the other arm, so it needs no truth.
+
+    Rows that are equally near are averaged.
+    """
     sample = sample_of(data).complete()
     if not (sample.n_arms and sample.x.shape[1]):
         raise DataError("Nearest neighbours need arms and covariates. For a dose, use compare().")
@@ -56,8 +59,9 @@ def nearest_neighbor_pehe(data: CausalData, effects: Any, arm: Label | None = No
     treated, control = (np.flatnonzero(sample.t == code) for code in (sample.schema.treatment.code(arm), 0))
     proxy = np.full(len(sample), np.nan)
     for own, others, sign in [(treated, control, 1), (control, treated, -1)]:
-        proxy[own] = sign * (sample.y[own] - sample.y[others[KDTree(design[others]).query(design[own])[1]]])
-    scored = ~np.isnan(estimated - proxy)
+        proxy[own] = sign * (sample.y[own] - Matcher(design, others).nearest(own, 1).mean(sample.y))
+    if not (scored := ~np.isnan(estimated - proxy)).any():
+        raise DataError("effects has no number for any row of these two arms. Check its index.")
     return float(np.sqrt(np.average((estimated - proxy)[scored] ** 2, weights=sample.w[scored])))
 
 

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from elsewise.core.arrays import Array
 from elsewise.core.cells import label_key
 from elsewise.core.data import CausalData
 from elsewise.core.errors import DataError, SettingError, require_between, require_choice, require_count
+from elsewise.core.results import Measure
 from elsewise.core.sample import Sample, Schema
 from elsewise.core.sums import Sums
 from elsewise.core.threads import thread_limit
@@ -61,10 +63,10 @@ class PolicyTree:
 
     Parameters
     ----------
-    better : {"higher", "lower"}
+    better : "higher" or "lower"
         Which outcomes are better.
-    depth : {0, 1, 2, 3}, default 2
-        0 gives every row the same arm.
+    depth : 0, 1, 2 or 3, default 2
+        0 gives every row the same arm. All rows then choose and measure it, and the intervals allow for the choice.
     cost : float, dict, str or Series, default 0
         In the outcome's units: one cost for any treatment, a cost per arm, or a cost per row (a covariate's name, or a
         Series on the table's index).
@@ -127,7 +129,7 @@ class PolicyTree:
         untreated, gains, supported = self._rewards(nuisances, rule.narrow)
         leaves = rule.tree.leaves(sample.modifiers())
         earned = gains[np.arange(len(sample)), np.array(rule.arms)[leaves]]
-        # A rule without splits has chosen next to nothing, and all rows can measure it.
+        # A rule without splits has only chosen an arm, which `conclude` can allow for, so all rows measure it.
         measuring = sample.w * (~choosing if self.depth else 1)
         return RuleSums(
             sample.cluster_totals(measuring * np.vstack([np.ones(len(sample)), untreated, earned, gains.T])),
@@ -140,13 +142,14 @@ class PolicyTree:
         (mass, untreated, earned), gains = totals[:3], totals[3:].T
         simple, rivals = self._simple_policies(schema, gains, np.bincount(rule.arms, shares, gains.shape[1]))
         lacking = f"{sums.support[0] / sums.support.sum():.0%} of rows lack overlap, and count as having no effect."
+        n_tried = 1 if self.depth else gains.shape[1] - 1
         return Policy(
             schema=schema,
             tree=rule.tree,
             arms=rule.arms,
             shares=shares,
-            value=measure(ratio(self._sign * (untreated + earned), mass)),
-            gains={name: measure(ratio(earned - other, mass)) for name, other in simple.items()},
+            value=_best_of(n_tried, measure(ratio(self._sign * (untreated + earned), mass))),
+            gains={name: _best_of(n_tried, measure(ratio(earned - other, mass))) for name, other in simple.items()},
             rivals=rivals,
             random_state=self.random_state,
             notes=(lacking,) * rule.narrow,
@@ -219,6 +222,13 @@ class PolicyTree:
                 Split.from_codes(binner.columns[column], bin_of[column] <= last, x, encoder), tuple(map(read, sides))
             )
 
-        return read(
-            PolicySearch(bins, tallies, self.budget, PRICE_OF_A_SPLIT * noise, least_share).best(self.depth)
-        ), arms
+        search = PolicySearch(bins, tallies, self.budget, PRICE_OF_A_SPLIT * noise, least_share)
+        return read(search.best(self.depth)), arms
+
+
+def _best_of(n_tried: int, found: Measure) -> Measure:
+    """Bonferroni's interval, which holds for the arm that looked best on the very rows that measure it."""
+    if n_tried == 1 or found.interval is None or found.p_value is None:
+        return found
+    reach = (found.interval[1] - found.value) * float(ndtri(0.025 / n_tried) / ndtri(0.025))
+    return Measure(found.value, found.se, (found.value - reach, found.value + reach), min(n_tried * found.p_value, 1))

@@ -21,7 +21,7 @@ class Policy(Stored):
     """A rule. ``arms`` holds each leaf's arm code.
 
     ``value`` is the mean outcome under the rule, net of costs. ``gains`` say how much better it is, per row, than each
-    simple policy; ``rivals`` names those of them that the budget allows. All are measured on held-out rows.
+    simple policy; ``rivals`` names those of them that the budget allows. Splits are measured on held-out rows.
     """
 
     schema: Schema

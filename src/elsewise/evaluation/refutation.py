@@ -107,7 +107,7 @@ def refute(
         try:
             with thread_limit(estimator.n_jobs):
                 differences, scales = run()
-        except (DataError, FitError) as error:
+        except (DataError, FitError, SettingError) as error:
             lines.append({"check": check, "meaning": f"{purpose} It could not be run on the altered data: {error}"})
             continue
         p_value, difference = min(zip(map(_p_value, differences, scales), differences, strict=True))

@@ -63,7 +63,9 @@ def qini(
 
     Assumptions
     -----------
-    Those of `AIPW`. No row's score was learned from its own outcome; ``fit.effects()`` without rows is safe.
+    Those of `AIPW`. No row's score was learned from its own outcome. ``fit.effects()`` without rows is safe for
+    `AutoEffect`, the forests and the meta-learners. `BART`, `BCF`, `GaussianProcess` and `CausalTree` have seen those
+    outcomes: fit them on one part of the table, and score the other.
 
     Examples
     --------

@@ -1,6 +1,6 @@
 """Effects, intervals and averages from posterior draws of the outcome surface."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -13,7 +13,7 @@ from elsewise.core.fit import Contrasts, OutcomeFit
 from elsewise.core.results import Contrast, Measure, RowEffects
 from elsewise.core.sample import Sample, Schema
 from elsewise.core.storage import Stored
-from elsewise.core.threads import parallel_map, thread_limit
+from elsewise.core.threads import parallel_map, progress, thread_limit
 from elsewise.engines.learners.crossfit import Model
 from elsewise.engines.learners.features import Features
 from elsewise.engines.learners.nuisances import Nuisances
@@ -22,7 +22,9 @@ from elsewise.engines.scores.doubly_robust import outcomes_around
 from elsewise.engines.scores.solver import as_estimate
 
 UNCERTAINTY = "posterior, with a Bayesian bootstrap of the rows"
-ROWS_PER_BLOCK = 512
+# Under more treatments than this, a block has fewer rows.
+ROWS_PER_BLOCK, TREATMENTS_PER_BLOCK = 512, 4
+BLOCKS_PER_ROUND = 32
 Result = TypeVar("Result")
 
 
@@ -31,11 +33,24 @@ class Surface(Protocol):
         """Expected outcomes by treatment, draw and row. Without ``levels``, only their differences need be right."""
 
 
-def in_blocks(work: Callable[[slice], Result], n_rows: int, label: str | None = "Predicting") -> list[Result]:
-    """Draws for all rows at once would not fit in memory."""
-    return parallel_map(
-        lambda start: work(slice(start, start + ROWS_PER_BLOCK)), range(0, n_rows, ROWS_PER_BLOCK), label
-    )
+def in_blocks(
+    work: Callable[[slice], Result], n_rows: int, label: str | None = "Predicting", n_treatments: int = 1
+) -> list[Result]:
+    """Draws for all rows at once would not fit in memory, least of all under many treatments."""
+    size = _block_size(n_treatments)
+    return parallel_map(lambda start: work(slice(start, start + size)), range(0, n_rows, size), label)
+
+
+def _in_rounds(work: Callable[[slice], Result], n_rows: int, n_treatments: int) -> Iterator[Result]:
+    """`in_blocks`, a few at a time, for results that are added up and would be too large to keep."""
+    size = _block_size(n_treatments)
+    blocks = [slice(start, start + size) for start in range(0, n_rows, size)]
+    for first in progress(range(0, len(blocks), BLOCKS_PER_ROUND), "Predicting"):
+        yield from parallel_map(work, blocks[first : first + BLOCKS_PER_ROUND])
+
+
+def _block_size(n_treatments: int) -> int:
+    return max(ROWS_PER_BLOCK * TREATMENTS_PER_BLOCK // max(n_treatments, TREATMENTS_PER_BLOCK), 1)
 
 
 @dataclass(frozen=True)
@@ -86,10 +101,13 @@ class Posterior(Stored):
         return self.surface.draw(x, range(len(self.schema.treatment.arms)), levels)
 
     def row_effects(self, x: Array) -> RowEffects:
-        return self.joined(in_blocks(lambda block: _summarise(self.effects(x[block])), len(x)))
+        return self.joined(self.by_block(lambda block: _summarise(self.effects(block)), x))
+
+    def by_block(self, work: Callable[[Array], Array], x: Array) -> list[Array]:
+        return in_blocks(lambda block: work(x[block]), len(x), n_treatments=len(self.schema.treatment.arms))
 
     def joined(self, summaries: Sequence[Array]) -> RowEffects:
-        limit = 1 if self.schema.binary and not self.window else np.inf
+        limit = self.schema.largest_effect
         return RowEffects(*np.concatenate(summaries, axis=1).clip(-limit, limit))
 
 
@@ -104,7 +122,7 @@ class PosteriorFit(OutcomeFit):
         return self.posterior.row_effects(x)
 
     def outcomes_encoded(self, x: Array) -> Array:
-        means = np.concatenate(in_blocks(lambda block: self.posterior.outcomes(x[block]).mean(axis=1).T, len(x)))
+        means = np.concatenate(self.posterior.by_block(lambda block: self.posterior.outcomes(block).mean(axis=1).T, x))
         if not self.posterior.projection:
             return means
         even = np.full(means.shape, 1 / means.shape[1])
@@ -123,8 +141,10 @@ class PosteriorFit(OutcomeFit):
         if not len(x):
             raise SettingError("rows is empty, so there is nothing to average over. Give some rows, or leave it out.")
         with thread_limit(self.origin.settings.get("n_jobs")):
-            totals = in_blocks(lambda block: self.posterior.surface.draw(x[block], list(grid)).sum(axis=2), len(x))
-        value, lows, highs = _summarise(np.sum(totals, axis=0)[:, :, None] / len(x))[:, 0]
+            surface = self.posterior.surface
+            sums = _in_rounds(lambda block: surface.draw(x[block], list(grid)).sum(axis=2), len(x), len(grid))
+            totals = np.asarray(sum(sums))
+        value, lows, highs = _summarise(totals[:, :, None] / len(x))[:, 0]
         return pd.DataFrame({"dose": grid, "value": value, "low": lows, "high": highs})
 
 
@@ -146,14 +166,15 @@ def posterior_fit_fields(nuisances: Nuisances, surface: Surface, estimand: str) 
         moments = effects @ basis.terms(schema.modifier_columns(sample.x[block])) if basis else np.zeros(0)
         return _summarise(effects), np.sum(totals, axis=3), moments
 
-    summaries, totals, moments = zip(*in_blocks(visit, len(sample)), strict=True)
-    effects, treated, control, mass, untreated = np.sum(totals, axis=0)
+    summaries, totals, moments = [], np.zeros(()), np.zeros(())
+    for summary, total, moment in _in_rounds(visit, len(sample), sample.n_arms):
+        summaries.append(summary)
+        totals, moments = totals + total, moments + moment
+    effects, treated, control, mass, untreated = totals
     training, size = posterior.joined(summaries), populations.sum(axis=1, keepdims=True)
     if basis:
         terms = basis.terms(sample.modifiers())
-        coefficients = np.sum(moments, axis=0) @ np.linalg.pinv(
-            terms.T @ terms + np.diag(np.arange(terms.shape[1]) > 0)
-        )
+        coefficients = moments @ np.linalg.pinv(terms.T @ terms + np.diag(np.arange(terms.shape[1]) > 0))
         posterior = Posterior(surface, schema, posterior.window, Projection(basis.features, coefficients))
         training = posterior.row_effects(sample.x)
     means = np.stack([untreated + effects, untreated]).mean(axis=2) / size.T

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass
 
-from elsewise.core.errors import require_count
+from elsewise.core.data import CausalData
+from elsewise.core.errors import DataError, require_count
 from elsewise.core.sample import Sample
 from elsewise.engines.learners.nuisances import Nuisances
 from elsewise.estimators.bart.chain import Term, TreeModel
 from elsewise.estimators.bart.draws import Splits
 from elsewise.estimators.bart.sampled import SampledTrees
+
+# Each arm has trees of its own, and each tree holds a byte for every row.
+MOST_ROWS_TIMES_ARMS = 1_500_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +59,15 @@ class BCF(SampledTrees):
     def _check_settings(self) -> None:
         super()._check_settings()
         require_count("n_effect_trees", self.n_effect_trees)
+
+    def _checked(self, data: CausalData) -> Sample:
+        sample = super()._checked(data)
+        if len(sample) * sample.n_arms > MOST_ROWS_TIMES_ARMS:
+            raise DataError(
+                f"With {sample.n_arms} arms, BCF takes at most {MOST_ROWS_TIMES_ARMS // sample.n_arms:,} rows, and the "
+                f"table has {len(sample):,}. Use AIPW or CausalForest, which have no such limit."
+            )
+        return sample
 
     def _model(self, nuisances: Nuisances) -> TreeModel:
         sample = nuisances.sample

@@ -143,10 +143,7 @@ class Chain:
         rows.residual[:] = rows.target - fitted - self.model.offset
 
     def advance(self, n_sweeps: int, *, select: bool = True) -> None:
-        """Sweep, now and then redrawing the sparse terms' chances of each column if ``select``.
-
-        A column that loses its chance is rarely tried again, so a chain should begin without selecting.
-        """
+        """Sweep, now and then redrawing the sparse terms' chances of each column if ``select``."""
         for done in range(0, n_sweeps, SWEEPS_PER_BLOCK):
             count = min(SWEEPS_PER_BLOCK, n_sweeps - done)
             state = (self.trees, self.terms, self.rows, self.noise, self.model.noise_guess, self.rng)

@@ -95,22 +95,23 @@ class TreeDraws(Stored):
             valid_trees(self.nodes, self.node_starts, np.diff(self._leaf_starts), len(self.splits.binned))
             and self.values.shape == (self._leaf_starts[-1],)
             and len(self.node_starts) == len(self.loadings) * self.starts[-1] + 1
+            and self.loadings.shape[1:2] == (len(self.starts) - 1,)
         ):
             raise StorageError("The trees' arrays are damaged. Fit and save them again.")
 
     def draw(self, x: Array, treatments: Sequence[Array | int], levels: bool = True) -> Array:
+        """Expected outcomes by treatment, draw and row. Without ``levels``, only their differences are right."""
         every_code = self.splits.encode(x, treatments)
         arms = [t if self.loadings.shape[2] > 1 else 0 for t in treatments]
-        loadings = np.repeat(self.loadings, np.diff(self.starts), axis=1).astype(np.float32)
-        # Most trees are the same under every treatment. They are evaluated once, or for differences not at all.
-        varying = self._splits_on_treatment | (np.ptp(loadings, axis=2) > 0)
-        margins = np.zeros((len(treatments), len(loadings), len(x)), np.float32)
-        trees = (self.nodes, self.node_starts, self.values, self._leaf_starts)
-        if levels or self.probit:
-            add_trees(*trees, loadings[:, :, 0] * ~varying, every_code[0], margins[0])
-            margins[1:] = margins[0]
-        for arm, codes, margin in zip(arms, every_code, margins, strict=True):
-            add_trees(*trees, loadings[:, :, arm] * varying, codes, margin)
+        margins = np.zeros((len(treatments), len(self.loadings), len(x)), np.float32)
+        for loadings, (fixed, varying) in zip(
+            self.loadings.astype(np.float32).swapaxes(0, 1), self._trees, strict=True
+        ):
+            # Most trees are the same under every treatment. They are evaluated once, or for differences not at all.
+            cancels = not (levels or self.probit) and (loadings == loadings[:, :1]).all()
+            shared = self._total(fixed[:0] if cancels else fixed, every_code[0])
+            for arm, codes, margin in zip(arms, every_code, margins, strict=True):
+                margin += loadings[:, [arm]] * (shared + self._total(varying, codes) if len(varying) else shared)
         outcomes = self.scale[0] + self.scale[1] * margins.astype(float)
         return ndtr(outcomes) if self.probit else outcomes
 
@@ -124,33 +125,38 @@ class TreeDraws(Stored):
         return (self.node_starts + np.arange(len(self.node_starts))) // 2
 
     @cached_property
-    def _splits_on_treatment(self) -> Array:
+    def _trees(self) -> list[tuple[Array, Array]]:
+        """For each term, the trees that never split on the treatment and those that do, one tree's draws in a run."""
         found = (self.nodes[:, 1] >= 0) & self.splits.of_treatment[self.nodes[:, 0] >> 8]
-        return np.logical_or.reduceat(found, self.node_starts[:-1]).reshape(len(self.loadings), -1)
+        varies = np.logical_or.reduceat(found, self.node_starts[:-1])
+        by_term = np.split(np.arange(len(varies)).reshape(len(self.loadings), -1).T, self.starts[1:-1])
+        return [(trees[~varies[trees]], trees[varies[trees]]) for trees in by_term]
+
+    def _total(self, trees: Array, codes: Array) -> Array:
+        """The sum of these trees, by draw and row."""
+        out = np.zeros((len(self.loadings), len(codes)), np.float32)
+        add_trees(self.nodes, self.node_starts, self.values, self._leaf_starts, trees, codes, out)
+        return out
 
 
 @kernel(fastmath=True)
 def add_trees(
-    nodes: Array, node_starts: Array, values: Array, leaf_starts: Array, factors: Array, codes: Array, out: Array
+    nodes: Array, node_starts: Array, values: Array, leaf_starts: Array, trees: Array, codes: Array, out: Array
 ) -> None:
-    """Add to ``out[draw]`` each tree of that draw times its factor."""
-    n, (n_draws, n_trees) = len(codes), factors.shape
-    rows, leaves, located = np.empty(n, np.uint32), np.empty(n, np.int32), nodes[:0]
-    for slot in range(n_trees):
-        for draw in range(n_draws):
-            factor = factors[draw, slot]
-            if factor:
-                tree = draw * n_trees + slot
-                shape = nodes[node_starts[tree] : node_starts[tree + 1]]
-                # A tree often keeps its shape from one draw to the next, and then the rows keep their leaves.
-                same = len(shape) == len(located)
-                for k in range(len(shape) if same else 0):
-                    same &= shape[k, 0] == located[k, 0] and shape[k, 1] == located[k, 1]
-                if not same:
-                    for row in range(n):
-                        rows[row] = row
-                    locate(shape, codes, rows, leaves)
-                    located = shape
-                own, line = values[leaf_starts[tree] :], out[draw]
-                for row in range(n):
-                    line[row] += factor * own[uint64(leaves[row])]
+    """Add each of ``trees`` to its draw's line of ``out``."""
+    n, per_draw = len(codes), (len(node_starts) - 1) // len(out)
+    rows, leaves, located, size = np.empty(n, np.uint32), np.empty(n, np.int32), 0, 0
+    for tree in trees:
+        start, stop = node_starts[tree], node_starts[tree + 1]
+        # A tree often keeps its shape from one draw to the next, and then the rows keep their leaves.
+        same = stop - start == size
+        for k in range(size if same else 0):
+            same &= nodes[start + k, 0] == nodes[located + k, 0] and nodes[start + k, 1] == nodes[located + k, 1]
+        if not same:
+            for row in range(n):
+                rows[row] = row
+            locate(nodes[start:stop], codes, rows, leaves)
+            located, size = start, stop - start
+        first, draw = uint64(leaf_starts[tree]), tree // per_draw
+        for row in range(n):
+            out[draw, row] += values[first + uint64(leaves[row])]

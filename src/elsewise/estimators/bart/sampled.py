@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,15 @@ from elsewise.core.arrays import Array
 from elsewise.core.errors import require_choice, require_count
 from elsewise.core.estimator import Estimator
 from elsewise.core.sample import Sample
-from elsewise.core.threads import parallel_map, progress
 from elsewise.engines.learners.crossfit import check_learner
 from elsewise.engines.learners.nuisances import Nuisances
 from elsewise.engines.scores.overlap import support
 from elsewise.engines.scores.posterior import PosteriorFit, posterior_fit_fields
-from elsewise.estimators.bart.chain import Chain, Snapshot, TreeModel
+from elsewise.estimators.bart.chain import Chain, TreeModel
 from elsewise.estimators.bart.convergence import effective_draws, r_hat
+from elsewise.estimators.bart.rounds import burn_in, collect
 
 LARGEST_R_HAT = 1.1
-# Chains advance in step, so that there is progress to show and an interrupt is heard soon.
-SWEEPS_PER_ROUND = 100
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -56,7 +54,7 @@ class SampledTrees(Estimator[BARTFit]):
     thin: int = 4
     sparse: bool = False
     estimand: str = "ate"
-    propensity_model: object = None
+    propensity_model: Any = None
 
     def _check_settings(self) -> None:
         for name, least in {"n_trees": 1, "n_burn": 0, "n_draws": 4, "n_chains": 1, "thin": 1}.items():
@@ -72,21 +70,15 @@ class SampledTrees(Estimator[BARTFit]):
         support(nuisances)  # Separated arms should fail before the costly part.
         model = self._model(nuisances)
         chains = [Chain(model, sample.w, [self.random_state, k]) for k in range(self.n_chains)]
-        for done in progress(range(0, self.n_burn, SWEEPS_PER_ROUND), "Burning in"):
-            count, select = min(SWEEPS_PER_ROUND, self.n_burn - done), 3 * done >= self.n_burn
-            parallel_map(partial(Chain.advance, n_sweeps=count, select=select), chains)
-        snapshots: list[list[Snapshot]] = [[] for _ in chains]
-        per_round = max(SWEEPS_PER_ROUND // self.thin, 1)
-        for done in progress(range(0, self.n_draws, per_round), "Sampling"):
-            collect = partial(Chain.collect, n_draws=min(per_round, self.n_draws - done), spacing=self.thin)
-            for kept, new in zip(snapshots, parallel_map(collect, chains), strict=True):
-                kept += new
+        burn_in(chains, self.n_burn)
+        snapshots = collect(chains, self.n_draws, self.thin)
         draws = model.draws([snapshot for kept in snapshots for snapshot in kept])
         fields = posterior_fit_fields(nuisances, draws, self.estimand)
         for arm, contrast in fields["contrasts"].items():
             found = r_hat(fields["averages"][arm - 1].reshape(self.n_chains, -1))
             if contrast.estimate and found > LARGEST_R_HAT:
                 note = f"The chains disagree on this effect (R-hat {found:.2f}). Raise n_burn and thin."
-                fields["contrasts"][arm] = replace(contrast, estimate=replace(contrast.estimate, notes=(note,)))
+                estimate = replace(contrast.estimate, notes=(*contrast.estimate.notes, note))
+                fields["contrasts"][arm] = replace(contrast, estimate=estimate)
         noise = model.scale[1] * np.sqrt([[snapshot.noise for snapshot in kept] for kept in snapshots])
         return BARTFit(origin=self._origin(sample), noise=noise, usage=draws.usage()[: sample.x.shape[1]], **fields)

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from elsewise.core.arrays import Array, Label
 from elsewise.core.errors import require_count
 from elsewise.core.fit import BalancedFit, OutcomeFit
 from elsewise.core.results import RowEffects
-from elsewise.core.sample import Sample
+from elsewise.core.sample import Sample, Schema
 from elsewise.engines.learners.nuisances import CrossFittedEstimator, Nuisances
 from elsewise.engines.scores.doubly_robust import arm_scores, effect_fit_fields, outcomes_around
 from elsewise.engines.scores.overlap import population_weight, support
 from elsewise.estimators.ensemble.candidates import Candidate, Predictor, effect_candidates, outcome_candidates
 from elsewise.estimators.ensemble.stacking import revise
+from elsewise.estimators.forests.base import with_intervals
 from elsewise.estimators.metalearners.plug_in import gaps
 
 # The candidates with an honest variance for an effect that may vary with every covariate.
@@ -56,7 +56,7 @@ class AutoEffectFit(OutcomeFit, BalancedFit):
     def predict_encoded(self, x: Array) -> RowEffects:
         used = {name: model for name, model in self.models.items() if name in self.effect_weights}
         predicted = {name: Candidate(model, *model.predict(x, levels=False)) for name, model in used.items()}
-        return _mix(predicted, self.effect_weights, self.schema.binary)
+        return _mix(predicted, self.effect_weights, self.schema)
 
     def outcomes_encoded(self, x: Array) -> Array:
         parts = [weight * self.models[name].predict(x)[0] for name, weight in self.outcome_weights.items() if weight]
@@ -79,8 +79,8 @@ class AutoEffect(CrossFittedEstimator[AutoEffectFit]):
     Models of the outcome (BART, BCF, boosting and sparse regressions) are weighed on their held-out error. They are
     joined by models of the effect alone (a causal forest, a DR-learner, a constant, and no effect), and the weights are
     revised on the held-out doubly robust loss. ``candidates()`` shows the result. Boosting and the DR-learner
-    join from 10,000 rows, and past 100,000 boosting is the only model of the outcome. If only some covariates are
-    modifiers, the effect comes from the four models of the effect alone.
+    join from 10,000 rows, and past 100,000 (fewer, with over five arms) boosting is the only model of the outcome. If
+    only some covariates are modifiers, the effect comes from the four models of the effect alone.
 
     A training row's effect comes from models, and weights, that were fitted without its fold.
 
@@ -146,7 +146,7 @@ class AutoEffect(CrossFittedEstimator[AutoEffectFit]):
             # What predicts the outcome is the best first guess at what predicts the effect, and is less noisy to find.
             eligible, prior = of_outcome | of_effect, np.column_stack([*first.values(), 0 * prior])
         weights, losses = _weigh_effects(nuisances, eligible, prior, scores, focus)
-        training = _mix(eligible, {name: lines[folds] for name, lines in weights.items()}, sample.schema.binary)
+        training = _mix(eligible, {name: lines[folds] for name, lines in weights.items()}, sample.schema)
         needed = {"forest", "constant", *FREE, *(name for by in (first, weights) for name in by if by[name][-1].any())}
         return AutoEffectFit(
             origin=self._origin(sample),
@@ -188,7 +188,7 @@ def _overlap(nuisances: Nuisances) -> Array:
     return np.column_stack([population_weight(propensity, arm, "ato") for arm in range(1, propensity.shape[1])])
 
 
-def _mix(candidates: Mapping[str, Candidate], weights: Mapping[str, Array], binary: bool) -> RowEffects:
+def _mix(candidates: Mapping[str, Candidate], weights: Mapping[str, Array], schema: Schema) -> RowEffects:
     """The mean of the weighted mixture of the candidates, with a normal interval of the mixture's variance.
 
     A candidate without a variance borrows the forest's. One that assumes a simple effect is too sure of itself, so no
@@ -201,5 +201,4 @@ def _mix(candidates: Mapping[str, Candidate], weights: Mapping[str, Array], bina
     for name, each in candidates.items():
         own = np.where(np.isnan(each.variances), forest, each.variances)
         variance += weights[name] * (np.maximum(own, floor) + (each.effects - effect) ** 2)
-    reach, limit = ndtri(0.975) * np.sqrt(variance), 1 if binary else np.inf
-    return RowEffects(*(np.clip(values, -limit, limit) for values in (effect, effect - reach, effect + reach)))
+    return with_intervals(np.asarray(effect), variance, schema)

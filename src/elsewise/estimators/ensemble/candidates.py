@@ -14,8 +14,9 @@ from elsewise.engines.learners.nuisances import Nuisances, OutcomeModel
 from elsewise.engines.scores.posterior import in_blocks
 from elsewise.engines.scores.solver import spread, weighted_mean
 from elsewise.engines.trees.forest import Forest, grow_forest
+from elsewise.estimators.bart import rounds
 from elsewise.estimators.bart.bcf import causal_terms
-from elsewise.estimators.bart.chain import Chain, Snapshot, Term, TreeModel
+from elsewise.estimators.bart.chain import Chain, Term, TreeModel
 from elsewise.estimators.bart.draws import Splits, TreeDraws
 from elsewise.estimators.ensemble.regression import fit_regression
 from elsewise.estimators.metalearners.base import EffectModel, regress_effects
@@ -27,6 +28,8 @@ FOREST_TREES = 500
 LARGEST_KURTOSIS = 6
 # Past this many rows, the sampled trees and the regressions cost far more than they add.
 MOST_ROWS_SAMPLED = 100_000
+# Each arm has trees of its own, so past this many arms that limit falls in proportion.
+MOST_ARMS_AT_FULL_SIZE = 5
 # The default learner calibrates itself on its held-out predictions, which in a small table flatters their loss.
 FEWEST_ROWS_BOOSTED = 10_000
 
@@ -56,11 +59,13 @@ class TreeMeans(Stored):
     draws: TreeDraws
 
     def predict(self, x: Array, levels: bool = True) -> tuple[Array, Array]:
+        n_arms = self.draws.loadings.shape[2]
+
         def summarise(block: slice) -> tuple[Array, Array]:
-            drawn = self.draws.draw(x[block], range(self.draws.loadings.shape[2]), levels)
+            drawn = self.draws.draw(x[block], range(n_arms), levels)
             return drawn.mean(axis=1).T, (drawn[1:] - drawn[:1]).var(axis=1).T
 
-        outcomes, variances = zip(*in_blocks(summarise, len(x), None), strict=True)
+        outcomes, variances = zip(*in_blocks(summarise, len(x), None, n_arms), strict=True)
         return np.vstack(outcomes), np.vstack(variances)
 
 
@@ -104,7 +109,7 @@ def outcome_candidates(nuisances: Nuisances, n_trees: int, n_burn: int | None) -
     sample, folds, boosted = nuisances.sample, nuisances.folds, nuisances.outcomes()
     name = "boosting" if nuisances.outcome_model is None else "outcome_model"
     found = {name: Candidate(BoostedOutcomes(boosted.model), boosted.values, np.nan * boosted.values[:, 1:])}
-    if len(sample) > MOST_ROWS_SAMPLED:
+    if len(sample) > MOST_ROWS_SAMPLED * min(MOST_ARMS_AT_FULL_SIZE / sample.n_arms, 1):
         return found
     if nuisances.outcome_model is None and len(sample) < FEWEST_ROWS_BOOSTED:
         found = {}
@@ -174,20 +179,16 @@ def _tree_candidate(model: TreeModel, w: Array, folds: Array, n_burn: int, seed:
     Also returns how often each fold's chain, before it saw the fold, split on each covariate.
     """
     x, spacing = model.sample.x, max(n_burn // (2 * DRAWS_PER_CHAIN), 1)
-
-    def run(fold: int) -> tuple[tuple[Array, Array], Array, list[Snapshot]]:
-        chain = Chain(model, w * (folds != fold), [*seed, fold])
-        chain.advance(n_burn // 3, select=False)
-        chain.advance(n_burn - n_burn // 3)
-        held_out = model.draws(chain.collect(DRAWS_PER_CHAIN, spacing))
+    chains = [Chain(model, w * (folds != fold), [*seed, fold]) for fold in range(folds.max() + 1)]
+    rounds.burn_in(chains, n_burn)
+    held_out = [model.draws(snapshots) for snapshots in rounds.collect(chains, DRAWS_PER_CHAIN, spacing)]
+    for chain in chains:
         chain.reweight(w)
-        chain.advance(n_burn // 5)
-        predicted = TreeMeans(held_out).predict(x[folds == fold])
-        return predicted, held_out.usage()[: x.shape[1]], chain.collect(DRAWS_PER_CHAIN, spacing)
-
-    predicted, usage, snapshots = zip(*parallel_map(run, range(folds.max() + 1), "Sampling trees"), strict=True)
-    final = TreeMeans(model.draws([snapshot for chain in snapshots for snapshot in chain]))
-    return Candidate(final, *_in_row_order(predicted, folds)), np.array(usage)
+    rounds.advance(chains, n_burn // 5)
+    final = model.draws([snapshot for own in rounds.collect(chains, DRAWS_PER_CHAIN, spacing) for snapshot in own])
+    predicted = [TreeMeans(draws).predict(x[folds == fold]) for fold, draws in enumerate(held_out)]
+    usage = np.array([draws.usage()[: x.shape[1]] for draws in held_out])
+    return Candidate(TreeMeans(final), *_in_row_order(predicted, folds)), usage
 
 
 def _regression_candidate(sample: Sample, w: Array, folds: Array, usage: Array | None, departures: float) -> Candidate:

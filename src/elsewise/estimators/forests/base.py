@@ -53,5 +53,5 @@ class ForestEstimator(CrossFittedEstimator[FitType]):
 
 
 def with_intervals(effects: Array, variances: Array, schema: Schema) -> RowEffects:
-    reach, limit = ndtri(0.975) * np.sqrt(variances), 1 if schema.binary and schema.treatment.arms else np.inf
+    reach, limit = ndtri(0.975) * np.sqrt(variances), schema.largest_effect
     return RowEffects(*(values.clip(-limit, limit) for values in (effects, effects - reach, effects + reach)))

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from elsewise.core.arrays import Array
+from elsewise.core.arrays import Array, Label
 from elsewise.core.errors import require_count
 from elsewise.core.fit import BalancedFit, EffectFit
 from elsewise.core.results import Measure, RowEffects
-from elsewise.core.sample import Sample
+from elsewise.core.sample import Sample, Schema
 from elsewise.engines.learners.folds import random_halves
 from elsewise.engines.learners.nuisances import CrossFittedEstimator
 from elsewise.engines.scores.doubly_robust import effect_fit_fields, effect_terms
@@ -41,9 +41,9 @@ class CausalTreeFit(EffectFit, BalancedFit):
         return leaves.join(effects).assign(estimand=self.leaf_estimand)
 
     def predict_encoded(self, x: Array) -> RowEffects:
-        return _row_effects(self.leaf_effects, self.tree.leaves(self.schema.modifier_columns(x)), self.schema.binary)
+        return _row_effects(self.leaf_effects, self.tree.leaves(self.schema.modifier_columns(x)), self.schema)
 
-    def plot(self, arm: object = None) -> "Figure":
+    def plot(self, arm: Label | None = None) -> "Figure":
         """The tree, with each leaf's effect."""
         labels = [
             f"{m.in_words()}\n{share:.0%} of rows" for m, share in zip(self.leaf_effects, self.leaf_shares, strict=True)
@@ -109,10 +109,8 @@ class CausalTree(CrossFittedEstimator[CausalTreeFit]):
             # A leaf that lacks an arm among the estimating rows takes its nearest ancestor's estimate.
             for depth in range(len(path), -1, -1):
                 rows = ~choosing & rows_on(path[:depth], x)
-                if (
-                    min(len(np.unique(sample.cluster[rows & (sample.t == arm)])) for arm in (0, 1))
-                    >= FEWEST_ESTIMATING_ROWS
-                ):
+                sizes = [len(np.unique(sample.cluster[rows & (sample.t == arm)])) for arm in (0, 1)]
+                if min(sizes) >= FEWEST_ESTIMATING_ROWS:
                     break
             effects.append(measure(solve(*terms, sample.w * rows), sample.cluster))
         leaves = tree.leaves(x)
@@ -122,10 +120,10 @@ class CausalTree(CrossFittedEstimator[CausalTreeFit]):
             leaf_effects=tuple(effects),
             leaf_shares=np.bincount(leaves, sample.w, len(effects)) / sample.w.sum(),
             leaf_estimand=estimand,
-            **effect_fit_fields(nuisances, _row_effects(tuple(effects), leaves, sample.schema.binary), self.estimand),
+            **effect_fit_fields(nuisances, _row_effects(tuple(effects), leaves, sample.schema), self.estimand),
         )
 
 
-def _row_effects(effects: tuple[Measure, ...], leaves: Array, binary: bool) -> RowEffects:
-    table, limit = np.array([[m.value, m.low, m.high] for m in effects]), 1 if binary else np.inf
+def _row_effects(effects: tuple[Measure, ...], leaves: Array, schema: Schema) -> RowEffects:
+    table, limit = np.array([[m.value, m.low, m.high] for m in effects]), schema.largest_effect
     return RowEffects(*table.clip(-limit, limit).T[:, leaves, None])

@@ -7,20 +7,19 @@ import numpy as np
 import pandas as pd
 
 from elsewise.core.arrays import Array
-from elsewise.core.catalogue import find_class
+from elsewise.core.catalogue import find_card, find_class
 from elsewise.core.data import CausalData
-from elsewise.core.errors import SettingError, require_choice
+from elsewise.core.errors import SettingError
 from elsewise.core.estimator import Method
 from elsewise.core.fit import EffectFit
 from elsewise.core.results import Contrast, RowEffects
 from elsewise.core.sample import Schema
 from elsewise.core.threads import thread_limit
 from elsewise.engines.learners.linear import adaptive_posterior
-from elsewise.engines.learners.nuisances import Nuisances
-from elsewise.engines.scores.losses import effect_scores
-from elsewise.engines.scores.overlap import support
+from elsewise.engines.learners.terms import require_few_terms
+from elsewise.engines.scores.overlap import MOST_UNSUPPORTED
 from elsewise.engines.scores.solver import as_estimate, student_measure
-from elsewise.estimators.fusion.sources import encoded_as, require_same_arms
+from elsewise.estimators.fusion.sources import encoded_as, require_same_arms, scores_for_all_rows
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -74,42 +73,49 @@ class TrialCorrection(Method):
     method: str = "AutoEffect"
 
     def _check_settings(self) -> None:
-        require_choice("method", isinstance(self.method, str), [True])
+        card = find_card(self.method) if isinstance(self.method, str) else None
+        if not (card and card.adjusts and "effects" in card.gives):
+            raise SettingError(
+                f"method must name an estimator of per-row effects, such as 'CausalForest', not {self.method!r}."
+            )
 
     def fit(self, observational: CausalData, trial: CausalData) -> CorrectedFit:
         sample, experiment = self._checked(observational), self._checked(trial)
+        require_few_terms(sample.schema.modifier_encoder, instead="modifiers to name those that the bias varies with")
         require_same_arms(sample.schema.treatment, experiment.schema.treatment)
         x = encoded_as(sample.schema.encoder, experiment).x
-        base: Any = find_class(self.method)(random_state=self.random_state, n_jobs=self.n_jobs).fit(observational)
-        if not isinstance(base, EffectFit) or base.training is None:
-            raise SettingError(f"method must give per-row effects, as 'CausalForest' does; {self.method!r} does not.")
         with thread_limit(self.n_jobs):
-            support(nuisances := Nuisances(experiment, self.random_state))
+            scores = scores_for_all_rows(experiment, self.random_state)
+            base: Any = find_class(self.method)(random_state=self.random_state, n_jobs=self.n_jobs).fit(observational)
             # Doubly robust scores have the baseline taken out, which the trial's raw outcomes would drown the bias in.
-            gaps = effect_scores(nuisances)[:, 0] - base.predict_encoded(x).effect[:, 0]
-            design = _terms(sample.schema, x)
-            slopes, covariance, _ = adaptive_posterior(
-                design, gaps / gaps.std(), np.ones(len(x)), False, np.zeros(design.shape[1] - 1, int)
-            )
+            slopes, covariance = _fit_bias(_terms(sample.schema, x), scores - base.predict_encoded(x).effect[:, 0])
         terms = _terms(sample.schema, sample.x)
-        training, typical = (
-            _corrected(base.training.effect, terms @ slopes * gaps.std(), sample.schema),
-            terms.mean(axis=0),
-        )
-        variance = typical @ covariance @ typical * gaps.var() + training.effect.var() / len(sample)
+        training, typical = _corrected(base.training.effect, terms @ slopes, sample.schema), terms.mean(axis=0)
+        variance = typical @ covariance @ typical + training.effect.var() / len(sample)
         found = student_measure(float(training.effect.mean()), np.sqrt(variance), len(x) - 1)
-        note = (
-            f"A trial of {len(x):,} rows moved the observational effect by {found.show(typical @ slopes * gaps.std())}."
-        )
+        note = f"A trial of {len(x):,} rows moved the observational effect by {found.show(typical @ slopes)}."
+        contrast = Contrast(as_estimate(found, sample, 1, "ate", self.card.uncertainty, (note,)))
+        if (share := 1 - base.training_supported.mean()) > MOST_UNSUPPORTED:
+            contrast = Contrast(
+                refusal=f"{share:.0%} of the observational rows had almost no chance of one of the two arms, and the "
+                f"limit is {MOST_UNSUPPORTED:.0%}, so they have no effect for the trial to correct. Restrict the rows."
+            )
         return CorrectedFit(
             origin=self._origin(sample),
-            contrasts={1: Contrast(as_estimate(found, sample, 1, "ate", self.card.uncertainty, (note,)))},
+            contrasts={1: contrast},
             support=base.support,
             training=training,
             training_supported=base.training_supported,
             uncorrected=base,
-            slopes=slopes * gaps.std(),
+            slopes=slopes,
         )
+
+
+def _fit_bias(design: Array, gaps: Array) -> tuple[Array, Array]:
+    """The posterior mean and covariance of the gaps' slopes."""
+    groups, spread = np.zeros(design.shape[1] - 1, int), gaps.std()
+    slopes, covariance, _ = adaptive_posterior(design, gaps / spread, np.ones(len(gaps)), False, groups)
+    return slopes * spread, covariance * spread**2
 
 
 def _terms(schema: Schema, x: Array) -> Array:
@@ -117,5 +123,5 @@ def _terms(schema: Schema, x: Array) -> Array:
 
 
 def _corrected(effects: Array, correction: Array, schema: Schema) -> RowEffects:
-    limit = 1 if schema.binary else np.inf
+    limit = schema.largest_effect
     return RowEffects((effects + correction[:, None]).clip(-limit, limit))

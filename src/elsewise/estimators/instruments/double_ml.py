@@ -76,7 +76,7 @@ class DoubleMLIV(CrossFittedEstimator[InstrumentFit]):
         nuisances = self.nuisances(trial)
         overlap.refuse_separation(trial, nuisances.propensity().values)
         if refusal := overlap.assess(trial, nuisances.propensity().values, 1, "ate")[1]:
-            raise OverlapError(f"Instrument {name!r}: {refusal.partition(' Set estimand')[0]} Restrict the rows.")
+            raise OverlapError(f"Instrument {name!r}: {overlap.cause_of(refusal)} Restrict the rows.")
         weights, repairs = design_weights(nuisances, 1, "ate")
         uptakes = []
         for rows in (offered == 1, offered == 0):

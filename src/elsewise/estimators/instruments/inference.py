@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 LEAST_STRONG_F = 10.0
+MOST_INSTRUMENTS = 200
 LARGEST_F = 1e12
 LEAST_SHARE_LEFT = 1e-8
 Pieces = tuple[tuple[float, float], ...]
@@ -94,8 +95,13 @@ def ratio_stages(sample: Sample, outcome: Solution, uptake: Solution) -> Stages:
 
 
 def require_variation(sample: Sample) -> Array:
-    """Each instrument's standard deviation."""
+    """Each instrument's standard deviation. Raises if one never varies, or they are too many."""
     z, names = sample.extras["instruments"], sample.schema.roles["instruments"]
+    if len(names) > MOST_INSTRUMENTS:
+        raise DataError(
+            f"There are {len(names):,} instruments, and the limit is {MOST_INSTRUMENTS}. So many overfit the treatment "
+            "and bring the confounding back: keep the strongest, or combine them into a score."
+        )
     if constant := [name for name, span in zip(names, np.ptp(z, axis=0), strict=True) if not span]:
         raise DataError(f"Instrument {listing(constant)} never varies in the rows used. Choose one that does.")
     return z.std(axis=0)

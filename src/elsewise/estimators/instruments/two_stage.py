@@ -7,8 +7,8 @@ import numpy as np
 from elsewise.core.errors import DataError
 from elsewise.core.estimator import Estimator
 from elsewise.core.sample import Sample
-from elsewise.engines.learners.terms import check_terms, term_blocks, whitening
-from elsewise.estimators.instruments.inference import InstrumentFit, instrument_fit, linear_stages
+from elsewise.engines.learners.terms import check_terms, require_few_terms, term_blocks, whitening
+from elsewise.estimators.instruments.inference import InstrumentFit, instrument_fit, linear_stages, require_variation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +52,9 @@ class TwoStageLeastSquares(Estimator[InstrumentFit]):
         check_terms(self.terms)
 
     def _fit(self, sample: Sample) -> InstrumentFit:
+        require_variation(sample)
+        if self.terms is None:
+            require_few_terms(sample.schema.encoder, instead="DoubleMLIV")
         n, w = len(sample), sample.w / len(sample)
         left = np.column_stack([sample.y, sample.t, sample.extras["instruments"]])
         left -= w @ left

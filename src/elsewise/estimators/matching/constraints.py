@@ -8,6 +8,7 @@ import numpy as np
 from elsewise.core.arrays import Array
 from elsewise.core.errors import SettingError, require_between
 from elsewise.core.ordering import row_ranks
+from elsewise.core.roles import as_list
 from elsewise.core.sample import Sample
 
 # A gap of exactly the width is allowed, whatever rounding does to it.
@@ -22,12 +23,17 @@ def check_constraints(caliper: Any, exact: Any) -> None:
         raise SettingError(f"exact must be a covariate's name or a list of them, not {exact!r}.")
 
 
+def exact_cells(sample: Sample, exact: Any) -> Array:
+    """A number for each row, shared by those that agree on the ``exact`` covariates."""
+    keys = [sample.x[:, sample.schema.encoder.find(name)] for name in as_list(exact)]
+    return row_ranks(keys, np.zeros(len(sample), int))
+
+
 def limits(sample: Sample, caliper: Any, exact: Any, score: Callable[[], Array]) -> tuple[Array, Array]:
     """A column for each limit, and the most by which a pair may differ in it."""
     encoder, columns, widths = sample.schema.encoder, [], []
-    if names := [exact] if isinstance(exact, str) else exact:
-        keys = [sample.x[:, encoder.find(name)] for name in names]
-        columns.append(row_ranks(keys, np.zeros(len(sample), int)))
+    if exact:
+        columns.append(exact_cells(sample, exact))
         widths.append(0.0)
     for name, width in (caliper if isinstance(caliper, Mapping) else {None: caliper}).items():
         if width is None or width == np.inf:

@@ -21,6 +21,8 @@ from elsewise.engines.scores.solver import Solution, weighted_mean
 DONOR_ARMS = {"att": (0,), "atc": (1,), "ate": (0, 1)}
 NEIGHBOURS_FOR_NOISE = 2
 FEWEST_MATCHED = 5
+# The correction has a ridge, so it takes more terms than a model without a penalty.
+MOST_TERMS = 2_500
 # The allowance for a fitted score is a noisy subtraction, and may take no more of the variance than this leaves.
 LEAST_VARIANCE_KEPT = 0.1
 

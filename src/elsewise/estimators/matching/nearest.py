@@ -11,18 +11,21 @@ from scipy.sparse import issparse
 
 from elsewise.core.arrays import Array
 from elsewise.core.encoding import Encoder
-from elsewise.core.errors import FitError, SettingError, require_choice, require_count
+from elsewise.core.errors import DataError, FitError, SettingError, require_choice, require_count
 from elsewise.core.sample import Sample
 from elsewise.engines.learners.crossfit import check_learner, seeded_copy
 from elsewise.engines.learners.nuisances import Nuisances
-from elsewise.engines.learners.terms import basis, term_table, whitening
+from elsewise.engines.learners.terms import basis, require_few_terms, term_table, whitening
 from elsewise.engines.neighbors.matcher import Links, Matcher
 from elsewise.engines.scores.design import Score, ScoreEstimator
 from elsewise.engines.scores.sandwich import fit_index, squared_loss
-from elsewise.estimators.matching.constraints import check_constraints, limits
-from elsewise.estimators.matching.imputation import DONOR_ARMS, Imputation, MatchedFit
+from elsewise.estimators.matching.constraints import check_constraints, exact_cells, limits
+from elsewise.estimators.matching.imputation import DONOR_ARMS, MOST_TERMS, Imputation, MatchedFit
 
 DISTANCES = ("propensity", "logit", "euclidean", "mahalanobis", "prognostic")
+# Past this many dimensions the search scans nearly every pair. One core compares some five billion numbers a second.
+MOST_DIMENSIONS_INDEXED = 10
+MOST_NUMBERS_COMPARED = 2e12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,8 +61,13 @@ class DistanceMatching(ScoreEstimator[MatchedFit]):
         """``units`` and the matcher's donors come in a random order."""
 
     def _fit(self, sample: Sample) -> MatchedFit:
-        self._refuse_separation(sample)
+        on_columns = self.distance in ("euclidean", "mahalanobis")
+        if self.terms is None and (self.bias_correction or (on_columns and self.transformer is None)):
+            require_few_terms(sample.schema.encoder, MOST_TERMS)
         view = sample if self.transformer is None else self._transformed(sample)
+        if on_columns:
+            self._refuse_long_scan(sample, view)
+        self._refuse_separation(sample)
         score = cache(lambda: self._score(view))
         # Identical rows are in order of outcome, which must not decide who gets the last free match.
         shuffled = np.random.default_rng(self.random_state).permutation(len(sample))
@@ -82,6 +90,20 @@ class DistanceMatching(ScoreEstimator[MatchedFit]):
         return MatchedFit(
             origin=self._origin(sample), contrasts={1: contrast}, row_weights=imputed.weights[:, None], links=links
         )
+
+    def _refuse_long_scan(self, sample: Sample, view: Sample) -> None:
+        # Categories make rows coincide, which the search turns to account.
+        numbers = sum(not column.levels for column in view.schema.encoder.columns)
+        width = numbers if self.terms is None else min(numbers, term_table(view, self.terms)[0].shape[1])
+        if width <= MOST_DIMENSIONS_INDEXED:
+            return
+        cells = exact_cells(sample, self.exact)
+        pairs, most = np.bincount(cells, sample.t) @ np.bincount(cells, 1 - sample.t), MOST_NUMBERS_COMPARED / width
+        if pairs > most:
+            raise DataError(
+                f"A {self.distance} distance on {width:,} numbers must compare all {pairs:,.0f} possible pairs, and "
+                f"the limit is {most:,.0f}. Split them with exact, set distance to 'propensity', or use RNNM."
+            )
 
     def _matcher(self, sample: Sample, points: Array, score: Callable[[], Score], donors: Array) -> Matcher:
         on_score = self.distance in ("propensity", "prognostic")
@@ -106,6 +128,8 @@ class DistanceMatching(ScoreEstimator[MatchedFit]):
     def _prognosis(self, view: Sample, arm: int) -> Array:
         y, own = (view.y - view.y.mean()) / view.y.std(), view.t == arm
         if self.outcome_model is None:
+            if self.terms is None:
+                require_few_terms(view.schema.encoder)
             return fit_index(basis(term_table(view, self.terms)[0]), squared_loss(y), view.w * own).index[:, 0]
         binary = view.schema.binary
         return (

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from elsewise.core.arrays import Array
+from elsewise.core.data import CausalData
 from elsewise.core.errors import require_choice, require_count
 from elsewise.core.estimator import FitType
 from elsewise.core.sample import Sample
 from elsewise.core.threads import progress
-from elsewise.engines.learners.terms import term_blocks
+from elsewise.engines.learners.terms import require_few_terms, term_blocks
 from elsewise.engines.neighbors.matcher import Matcher
 from elsewise.engines.scores.design import DesignEstimator
-from elsewise.estimators.matching.imputation import DONOR_ARMS, Imputation, MatchedFit
+from elsewise.estimators.matching.imputation import DONOR_ARMS, MOST_TERMS, Imputation, MatchedFit
 
 # An exact search slows several-fold with each further dimension, once there are many rows.
 MOST_DIMENSIONS = 8
@@ -39,6 +40,12 @@ class SubspaceMatching(DesignEstimator[FitType]):
     def _check_settings(self) -> None:
         require_count("n_neighbors", self.n_neighbors)
         require_choice("bias_correction", self.bias_correction, [True, False])
+
+    def _checked(self, data: CausalData) -> Sample:
+        sample = super()._checked(data)
+        if self.terms is None:
+            require_few_terms(sample.schema.encoder, MOST_TERMS)
+        return sample
 
     def _projected(self, sample: Sample, matrix: Array, features: Callable[[Array], Array] = np.asarray) -> Array:
         """The ``features`` of every row's terms, times ``matrix``."""

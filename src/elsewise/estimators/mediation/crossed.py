@@ -41,7 +41,7 @@ class CrossedWorlds:
             overlap.refuse_separation(models.sample, models.propensity().values)
             if refusal := overlap.assess(models.sample, models.propensity().values, 1, "ate")[1]:
                 raise OverlapError(
-                    f"{refusal.partition(' Set estimand')[0]} Both arms must occur at each value of the covariates "
+                    f"{overlap.cause_of(refusal)} Both arms must occur at each value of the covariates "
                     "and the mediators. Restrict the rows, or use coarser mediators."
                 )
         return worlds

@@ -9,7 +9,7 @@ import pandas as pd
 
 from elsewise.core import plots
 from elsewise.core.arrays import Array
-from elsewise.core.errors import NotIdentifiedError, OverlapError, SettingError, listing, require_between
+from elsewise.core.errors import OverlapError, SettingError, listing, require_between
 from elsewise.core.fit import Fit
 from elsewise.core.results import Measure
 from elsewise.core.sample import Sample
@@ -18,6 +18,7 @@ from elsewise.engines.scores import overlap
 from elsewise.engines.scores.doubly_robust import arm_means, arm_scores, doubly_robust_contrasts
 from elsewise.engines.scores.solver import Solution, measure, weighted_mean
 from elsewise.estimators.mediation.crossed import CrossedWorlds
+from elsewise.estimators.mediation.graph_check import check_graph
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -97,7 +98,8 @@ class Mediation(CrossFittedEstimator[MediationFit]):
     def _fit(self, sample: Sample) -> MediationFit:
         origin = self._origin(sample)
         if self.graph is not None:
-            origin = replace(origin, settings=origin.settings | {"graph": _check_graph(self.graph, sample)})
+            origin = replace(origin, settings=origin.settings | {"graph": check_graph(self.graph, sample)})
+        point = None if self.controlled_at is None else _point(self.controlled_at, sample)
         worlds = CrossedWorlds.of(nuisances := self.nuisances(sample))
         treated, control = arm_means(nuisances, nuisances.outcomes().values, 1, "ate")
         control_crossed, treated_crossed = (weighted_mean(np.add(*worlds.terms(arm)), sample.w) for arm in (0, 1))
@@ -107,7 +109,7 @@ class Mediation(CrossFittedEstimator[MediationFit]):
             "natural_indirect": treated - treated_crossed,
             "total_direct": treated - control_crossed,
             "pure_indirect": control_crossed - control,
-        } | self._controlled(worlds)
+        } | _controlled(worlds, point)
         parts = {name: measure(solution, sample.cluster) for name, solution in solutions.items()}
         total = doubly_robust_contrasts(nuisances, nuisances.outcomes().values, "ate")[1]
         assert total.estimate
@@ -118,27 +120,27 @@ class Mediation(CrossFittedEstimator[MediationFit]):
         total = replace(total, estimate=replace(total.estimate, notes=(note, *total.estimate.notes)))
         return MediationFit(origin=origin, contrasts={1: total}, parts=parts)
 
-    def _controlled(self, worlds: CrossedWorlds) -> dict[str, Solution]:
-        sample = worlds.before.sample
-        names, mediators = sample.schema.roles["mediators"], sample.extras["mediators"]
-        scores = np.diff(arm_scores(worlds.after))[:, 0]
-        found = {"controlled_direct": weighted_mean(scores, sample.w)}
-        discrete = all(len(pd.unique(values)) <= MOST_LEVELS for values in mediators.T)
-        if self.controlled_at is not None:
-            points = [_point(self.controlled_at, names, mediators)]
-        else:
-            points = list(np.unique(mediators)[:, None]) if discrete and len(names) == 1 else []
-        for point in points:
-            where = ", ".join(f"{name} = {value:g}" for name, value in zip(names, point, strict=True))
-            solution = _at_level(worlds, point) if discrete else _along_line(worlds, scores, point)
-            if solution is not None:
-                found[f"controlled_direct at {where}"] = solution
-            elif self.controlled_at is not None:
-                raise OverlapError(f"Too few rows of both arms could have had {where}. Choose a commoner value.")
-        return found
+
+def _controlled(worlds: CrossedWorlds, asked: Array | None) -> dict[str, Solution]:
+    """The controlled direct effect on average, and at the ``asked`` point or else at each level that has overlap."""
+    sample = worlds.before.sample
+    names, mediators = sample.schema.roles["mediators"], sample.extras["mediators"]
+    scores = np.diff(arm_scores(worlds.after))[:, 0]
+    found = {"controlled_direct": weighted_mean(scores, sample.w)}
+    discrete = all(len(pd.unique(values)) <= MOST_LEVELS for values in mediators.T)
+    levels = list(np.unique(mediators)[:, None]) if discrete and len(names) == 1 else []
+    for point in levels if asked is None else [asked]:
+        where = ", ".join(f"{name} = {value:g}" for name, value in zip(names, point, strict=True))
+        solution = _at_level(worlds, point) if discrete else _along_line(worlds, scores, point)
+        if solution is not None:
+            found[f"controlled_direct at {where}"] = solution
+        elif asked is not None:
+            raise OverlapError(f"Too few rows of both arms could have had {where}. Choose a commoner value.")
+    return found
 
 
-def _point(asked: Any, names: tuple[str, ...], mediators: Array) -> Array:
+def _point(asked: Any, sample: Sample) -> Array:
+    names, mediators = sample.schema.roles["mediators"], sample.extras["mediators"]
     values = asked if isinstance(asked, Mapping) else {names[0]: asked}
     if set(values) != set(names):
         raise SettingError(f"controlled_at must be a dict with a value for each of {listing(names)}.")
@@ -176,30 +178,3 @@ def _along_line(worlds: CrossedWorlds, scores: Array, point: Array) -> Solution:
     slopes = inverse @ (w * centred @ left)
     moved = weighted_mean(scores - offsets @ slopes, sample.w)
     return moved - Solution(0.0, w * (centred - left @ slopes) * (left @ inverse @ (w @ offsets)))
-
-
-def _check_graph(source: Any, sample: Sample) -> str:
-    """The graph as text, if it shows that the covariates identify the natural effects."""
-    from elsewise.structure.graph.causal_graph import as_graph
-    from elsewise.structure.identification.criteria import Adjustment
-
-    graph, schema = as_graph(source), sample.schema
-    x, y, m = graph.find_apart(
-        treatment=schema.treatment.name, outcome=schema.outcome, mediators=schema.roles["mediators"]
-    )
-    given = frozenset(schema.encoder.names).intersection(graph.nodes)
-    diagram = graph.diagram(x | y | m | given)
-    after = diagram.descendants(x) - x
-    if witnesses := (after & diagram.ancestors(m) & diagram.ancestors(y, avoid=m)) - m:
-        raise NotIdentifiedError(
-            f"{listing(sorted(witnesses))} follows from the treatment and affects both the mediators and the outcome, "
-            "so natural effects are not identified. Add it to the mediators."
-        )
-    for causes, effects in [(x, y), (x, m), (x | m, y)]:
-        if given & after or not Adjustment(diagram, causes, effects).is_valid(given):
-            raise NotIdentifiedError(
-                f"In the graph, adjusting for {listing(sorted(given)) or 'nothing'} does not give the effect of "
-                f"{listing(sorted(causes))} on {listing(sorted(effects))}. Give covariates that precede treatment and "
-                "hold their common causes."
-            )
-    return graph.to_dagitty()

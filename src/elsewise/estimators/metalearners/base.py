@@ -87,4 +87,4 @@ class MetaLearner(CrossFittedEstimator[MetaLearnerFit]):
 
 
 def _bounded(effects: Array, schema: Schema) -> RowEffects:
-    return RowEffects(effects.clip(-1, 1) if schema.binary and schema.treatment.arms else effects)
+    return RowEffects(effects.clip(-schema.largest_effect, schema.largest_effect))

@@ -11,15 +11,16 @@ from scipy.linalg.lapack import dpotri
 from scipy.optimize import minimize
 
 from elsewise.core.arrays import Array
+from elsewise.core.data import CausalData
 from elsewise.core.encoding import Encoder
-from elsewise.core.errors import SettingError, require_between, require_count
+from elsewise.core.errors import DataError, require_between, require_count
 from elsewise.core.estimator import Estimator
 from elsewise.core.sample import Sample
 from elsewise.core.storage import Stored
 from elsewise.core.threads import progress
 from elsewise.engines.learners.crossfit import check_learner
 from elsewise.engines.learners.nuisances import Nuisances
-from elsewise.engines.learners.terms import whitening
+from elsewise.engines.learners.terms import require_few_terms, whitening
 from elsewise.engines.scores.overlap import support
 from elsewise.engines.scores.posterior import PosteriorFit, posterior_fit_fields
 
@@ -132,11 +133,18 @@ class GaussianProcess(Estimator[GaussianProcessFit]):
         require_count("n_draws", self.n_draws, 4)
         check_learner("propensity_model", self.propensity_model)
 
+    def _checked(self, data: CausalData) -> Sample:
+        sample = super()._checked(data)
+        require_few_terms(sample.schema.encoder, instead="BART or CausalForest")
+        if min(self.n_inducing, len(sample)) * sample.n_arms > MOST_FEATURES:
+            raise DataError(
+                f"With {sample.n_arms} arms, GaussianProcess takes at most {MOST_FEATURES // sample.n_arms} inducing "
+                "rows. Lower n_inducing, or use CausalForest."
+            )
+        return sample
+
     def _fit(self, sample: Sample) -> GaussianProcessFit:
-        nuisances, encoder = (
-            Nuisances(sample, self.random_state, None, None, self.propensity_model),
-            sample.schema.encoder,
-        )
+        nuisances = Nuisances(sample, self.random_state, propensity_model=self.propensity_model)
         support(nuisances)  # Separated arms should fail before the costly part.
         scale = float(sample.y.mean()), float(sample.y.std())
         y = ((sample.y - scale[0]) / scale[1]).astype(np.float32).astype(float)
@@ -146,6 +154,7 @@ class GaussianProcess(Estimator[GaussianProcessFit]):
         shuffled = np.random.default_rng(self.random_state).permutation(len(sample))
         turns = pd.Series(shuffled).groupby(sample.t[shuffled]).cumcount().to_numpy()
         rows = shuffled[np.argsort(turns, kind="stable")[: self.n_inducing]]
+        encoder = sample.schema.encoder
         points = _design(encoder, sample.x[rows])
         kernels, noise = _learn_kernels(points, loadings[sample.t[rows], 1:], y[rows])
         weights = self._draw_weights(sample, y, loadings, points, kernels, noise)
@@ -158,8 +167,6 @@ class GaussianProcess(Estimator[GaussianProcessFit]):
         """A linear regression on features whose inner products match the kernels at the inducing points."""
         maps, which = [whitening(kernel(points, points)) for kernel in kernels], [0] + [1] * (sample.n_arms - 1)
         ends = np.cumsum([maps[k].shape[1] for k in which])
-        if ends[-1] > MOST_FEATURES:
-            raise SettingError(f"n_inducing times the arms may be at most {MOST_FEATURES:,}. Lower n_inducing.")
         precision, pull = np.eye(ends[-1]), np.zeros(ends[-1])
         for start in progress(range(0, len(sample), 2048), "Fitting"):
             block = slice(start, start + 2048)

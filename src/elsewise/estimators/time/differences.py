@@ -15,6 +15,7 @@ from elsewise.core.panel import PanelData
 from elsewise.core.results import Measure
 from elsewise.core.threads import progress, thread_limit
 from elsewise.core.times import time_schema
+from elsewise.engines.learners.terms import require_few_terms
 from elsewise.engines.scores.solver import spread, student_measure
 from elsewise.estimators.time.base import adoption, fit_fields, require_kind
 
@@ -81,7 +82,8 @@ class DifferenceInDifferences(Method):
 
     ``estimate()`` averages over all treated unit-periods. Units that are already treated never serve as controls, so
     effects may grow with time or differ by cohort. Covariates, as in each unit's first period, are adjusted for by a
-    linear model of the change. A unit counts in a comparison if it has the outcomes that the comparison needs.
+    linear model of the change. A unit counts in a comparison if it has the outcomes that it needs, and no
+    level that all of its controls lack.
 
     Parameters
     ----------
@@ -93,7 +95,7 @@ class DifferenceInDifferences(Method):
     Assumptions
     -----------
     Without treatment, treated and comparison units with like covariates would have changed alike. No one reacts before
-    the start, and treatment stays on. Errors are clustered by unit. Under five treated units
+    the start, and treatment stays on. Errors are clustered by unit. Fewer than five treated units
     borrow the controls' noise.
 
     References
@@ -117,6 +119,7 @@ class DifferenceInDifferences(Method):
 
     def fit(self, data: PanelData) -> DifferencesFit:
         panel = require_kind(self, data, PanelData)
+        require_few_terms(panel.encoder, instead="SyntheticControl, which needs none")
         first, (n_units, n_periods) = adoption(panel, self.card.name), panel.y.shape
         y = np.asfortranarray(np.where(np.isnan(panel.t[:, :, 0]), np.nan, panel.y))
         cohorts = np.unique(first[(first > 0) & (first < n_periods)])
@@ -152,9 +155,7 @@ class DifferenceInDifferences(Method):
         return DifferencesFit(
             **fit_fields(self, schema, [overall.measure()], n_given - lost, (note,) * bool(lost)),
             group_time=pd.DataFrame(lines),
-            event_study=pd.DataFrame(
-                [_row(by_lag[lag]) for lag in sorted(by_lag)], pd.Index(sorted(by_lag), name="lag")
-            ),
+            event_study=pd.DataFrame(map(_row, by_lag.values()), pd.Index(by_lag, name="lag")).sort_index(),
         )
 
 
@@ -163,10 +164,17 @@ def _compare(change: Array, cohort: Array, untreated: Array, design: Array) -> _
     if not len(treated) or len(controls) < design.shape[1] + (design.shape[1] > 1):
         return None
     known, tally = design[controls], _Tally.empty(len(change))
-    inverse = np.linalg.pinv(known.T @ known, hermitian=True)
+    inverse = np.linalg.pinv(gram := known.T @ known, rcond=1e-11, hermitian=True)
+    # Outside the controls' span, as at a level that none of them has, a unit's change could only be guessed.
+    treated = treated[np.abs(design[treated] @ (inverse @ gram) - design[treated]).max(axis=1) < 1e-4]
+    if not len(treated):
+        return None
     slopes = inverse @ (change[controls] @ known)
     tally.effects[treated], tally.counts[treated] = change[treated] - design[treated] @ slopes, 1
-    tally.pulls[controls] = (change[controls] - known @ slopes) * (known @ (inverse @ design[treated].sum(axis=0)))
+    # Each slope shrinks the residuals that it was fitted to. `_Tally.measure` allows only for the intercept.
+    stretch = np.sqrt(max(len(controls) - 1, 1) / max(len(controls) - np.sum(inverse * gram), 1))
+    residuals = stretch * (change[controls] - known @ slopes)
+    tally.pulls[controls] = residuals * (known @ (inverse @ design[treated].sum(axis=0)))
     return tally
 
 

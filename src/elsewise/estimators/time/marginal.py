@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 
 from elsewise.core import plots
 from elsewise.core.arrays import Array
@@ -13,9 +14,10 @@ from elsewise.core.errors import DataError, OverlapError, require_count
 from elsewise.core.estimator import Method
 from elsewise.core.fit import Fit
 from elsewise.core.panel import PanelData
+from elsewise.core.results import Measure
 from elsewise.core.threads import thread_limit
 from elsewise.core.times import require_regular, time_schema
-from elsewise.engines.learners.terms import basis
+from elsewise.engines.learners.terms import basis, require_few_terms
 from elsewise.engines.scores.overlap import LEAST_COMMON_GROUND
 from elsewise.engines.scores.sandwich import chances_of, fit_index, logistic_loss
 from elsewise.engines.scores.solver import Solution, measure
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FEWEST_EFFECTIVE_UNITS = 20
+# The history holds each term twice, in a model without a penalty.
+MOST_TERMS = 450
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -96,6 +100,7 @@ class MarginalStructuralModel(Method):
 
     def _checked_panel(self, data: PanelData) -> PanelData:
         panel = require_kind(self, data, PanelData)
+        require_few_terms(panel.encoder, MOST_TERMS, "DifferenceInDifferences, if treatment stays on")
         panel.require_complete(panel.t, "the treatment", self.card.name)
         if len(panel.times) > 1:
             require_regular(panel.times, self.card.name)
@@ -103,9 +108,7 @@ class MarginalStructuralModel(Method):
 
     def _weigh_and_regress(self, panel: PanelData, covariates: Array) -> dict[str, Any]:
         (n_units, n_periods), window = panel.y.shape, min(self.window, len(panel.times))
-        log_weights = np.lib.stride_tricks.sliding_window_view(_log_ratios(panel, covariates), window, axis=1).sum(
-            axis=2
-        )
+        log_weights = sliding_window_view(_log_ratios(panel, covariates), window, axis=1).sum(axis=2)
         y = panel.y[:, window - 1 :]
         weights = np.exp(log_weights) * ~np.isnan(y)
         if effective_size(weights.sum(axis=1)) < FEWEST_EFFECTIVE_UNITS:
@@ -114,7 +117,7 @@ class MarginalStructuralModel(Method):
                 f"{FEWEST_EFFECTIVE_UNITS} are needed. Shorten the window, or add units."
             )
         # Axes: unit, period, treatment, lag. Centring within each period stands in for a term per period.
-        lags = np.lib.stride_tricks.sliding_window_view(panel.t, window, axis=1)[..., ::-1].reshape(*y.shape, -1)
+        lags = sliding_window_view(panel.t, window, axis=1)[..., ::-1].reshape(*y.shape, -1)
         both = np.dstack([lags, np.nan_to_num(y)])
         both = both - np.einsum("up,upk->pk", weights, both) / np.maximum(weights.sum(axis=0), 1e-300)[:, None]
         gram = np.einsum("up,upj,upk->jk", weights, both, both, optimize=True)
@@ -126,7 +129,7 @@ class MarginalStructuralModel(Method):
         slopes = inverse @ gram[:-1, -1]
         influence = np.einsum("up,upk->uk", weights * (both @ np.append(-slopes, 1)), both[..., :-1]) @ inverse
 
-        def combined(loadings: Array) -> Any:
+        def combined(loadings: Array) -> Measure:
             return measure(Solution(float(loadings @ slopes), influence @ loadings), np.arange(n_units))
 
         names = [each.name for each in panel.treatments]

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 MOST_SEASONS = 60
 MOST_CONTROLS = 500
+MOST_VALUES_DRAWN = 40_000_000
 PLACEBO_DRAWS = 400
 
 
@@ -133,11 +134,7 @@ class StructuralTimeSeries(Method):
         data = require_kind(self, data, SeriesData)
         require_regular(data.times, self.card.name)
         y, n, rng = data.y, data.n_before, np.random.default_rng(self.random_state)
-        if not self._can_learn(y[:n]) or len(data.controls) > MOST_CONTROLS:
-            raise DataError(
-                f"The model needs two cycles of {self.seasons} before the start, and {FEWEST_BEFORE} values more than "
-                f"one cycle; and at most {MOST_CONTROLS} controls. Give more history, or fewer seasons or controls."
-            )
+        self._require_size(data)
         early, placebo = n - min(len(y) - n, n // 3), None
         with thread_limit(self.n_jobs):
             found = forecast(y[:n], data.x, self.trend, self.seasons, self.n_draws, rng)
@@ -168,9 +165,31 @@ class StructuralTimeSeries(Method):
             n_before=n,
         )
 
+    def _require_size(self, data: SeriesData) -> None:
+        name, n_later = self.card.name, len(data.y) - data.n_before
+        if not self._can_learn(data.y[: data.n_before]):
+            raise DataError(
+                f"{name} needs {self._fewest_before} values of {data.outcome!r} before the start, not all alike. Give "
+                "more history, or fewer seasons."
+            )
+        if len(data.controls) > MOST_CONTROLS:
+            raise DataError(
+                f"{name} takes at most {MOST_CONTROLS} controls, and has {len(data.controls):,}. Name fewer, or use "
+                "SyntheticControl."
+            )
+        if n_later * self.n_draws > MOST_VALUES_DRAWN:
+            raise DataError(
+                f"With {self.n_draws:,} draws, {name} forecasts at most {MOST_VALUES_DRAWN // self.n_draws:,} periods, "
+                f"and {n_later:,} follow the start. Lower n_draws, or add the rows up into longer periods."
+            )
+
+    @property
+    def _fewest_before(self) -> int:
+        return max(2 * self.seasons, FEWEST_BEFORE + self.seasons - 1)
+
     def _can_learn(self, past: Array) -> bool:
         seen = past[~np.isnan(past)]
-        return len(seen) >= max(2 * self.seasons, FEWEST_BEFORE + self.seasons - 1) and bool(np.ptp(seen))
+        return len(seen) >= self._fewest_before and bool(np.ptp(seen))
 
 
 def _from_draws(draws: Array) -> Measure:

@@ -14,9 +14,9 @@ from elsewise.core.fit import Fit
 from elsewise.core.panel import PanelData
 from elsewise.core.threads import parallel_map, thread_limit
 from elsewise.core.times import show_time, time_schema
-from elsewise.engines.learners.simplex import simplex_weights
 from elsewise.engines.scores.solver import student_measure
 from elsewise.estimators.time.base import adoption, fit_fields, mark_start, require_kind
+from elsewise.estimators.time.mixing import mixing_weights
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -96,9 +96,8 @@ class SyntheticControl(Method):
             _require_within(actual[:start], donors[:, :start])
 
         def placebo(chosen: Array) -> float:
-            return self._synthesise(
-                donors[chosen].mean(axis=0), np.delete(donors, chosen, axis=0), start, n_treated
-            ).effect
+            stand_in, others = donors[chosen].mean(axis=0), np.delete(donors, chosen, axis=0)
+            return self._synthesise(stand_in, others, start, n_treated).effect
 
         stand_ins = list(rng.permutation(len(donors))[:MOST_PLACEBOS, None])
         if n_treated > 1:
@@ -153,7 +152,7 @@ class SyntheticControl(Method):
 
     def _weights(self, gaps: Array, penalty: float) -> Array:
         gaps = gaps - gaps.mean(axis=1, keepdims=True) * self.differences
-        return simplex_weights(gaps @ gaps.T + penalty * gaps.shape[1] * np.eye(len(gaps)))
+        return mixing_weights(gaps, penalty * gaps.shape[1])
 
 
 def _require_within(actual: Array, donors: Array) -> None:

@@ -11,7 +11,7 @@ from elsewise.core.errors import FitError, OverlapError, listing, require_choice
 from elsewise.core.fit import WeightedFit
 from elsewise.core.results import POPULATIONS
 from elsewise.core.sample import Sample
-from elsewise.engines.learners.terms import basis, term_table, whitening
+from elsewise.engines.learners.terms import basis, require_few_terms, term_table, whitening
 from elsewise.engines.scores.design import DesignEstimator, Score, population
 from elsewise.engines.scores.sandwich import IndexFit, Loss, block_gram, chances_of, fit_index, logistic_loss
 from elsewise.engines.scores.solver import Solution, weighted_mean
@@ -60,6 +60,8 @@ class EntropyBalancing(DesignEstimator[WeightedFit]):
     estimand: str = "att"
 
     def _fit(self, sample: Sample) -> WeightedFit:
+        if self.terms is None:
+            require_few_terms(sample.schema.encoder)
         self._refuse_separation(sample)
         table, names = term_table(sample, self.terms)
         design, contrasts, columns = basis(table), {}, []
@@ -126,6 +128,8 @@ class CBPS(DesignEstimator[WeightedFit]):
         require_choice("method", self.method, ["exact", "over"])
 
     def _fit(self, sample: Sample) -> WeightedFit:
+        if self.terms is None:
+            require_few_terms(sample.schema.encoder)
         self._refuse_separation(sample)
         table, names = term_table(sample, self.terms)
         notes: tuple[str, ...] = ()

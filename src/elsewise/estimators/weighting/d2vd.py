@@ -10,12 +10,18 @@ from elsewise.core.arrays import Array
 from elsewise.core.errors import require_between
 from elsewise.core.fit import WeightedFit
 from elsewise.core.sample import Sample
-from elsewise.engines.learners.terms import term_table
 from elsewise.engines.scores.design import DesignEstimator, Score
 from elsewise.engines.scores.overlap import propensity_floors
 from elsewise.engines.scores.solver import weighted_mean
 from elsewise.estimators.weighting.ipw import inverse_weighting
-from elsewise.estimators.weighting.sparse import lasso, least_squares, minimise_l1, noise_level, standardised
+from elsewise.estimators.weighting.sparse import (
+    lasso,
+    least_squares,
+    minimise_l1,
+    noise_level,
+    standardised,
+    standardised_terms,
+)
 
 # With less weight on the likelihood, the score drifts to whatever steadies the adjusted outcome.
 LIKELIHOOD_WEIGHT = 10.0
@@ -74,9 +80,8 @@ class D2VD(DesignEstimator[D2VDFit]):
         require_between("sparsity", self.sparsity, 0, 1e6)
 
     def _fit(self, sample: Sample) -> D2VDFit:
+        (table, names), w = standardised_terms(sample, self.terms), sample.w
         self._refuse_separation(sample)
-        (table, names), w = term_table(sample, self.terms), sample.w
-        table = standardised(table, w)
         in_outcome, confounders = self._decompose(sample, table)[:2, 1:] != 0
         adjusters = in_outcome & ~confounders
         # The treatment and the confounders stay in this regression, or the adjusters would take on their effects.

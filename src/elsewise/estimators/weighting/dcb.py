@@ -10,10 +10,9 @@ from elsewise.core.arrays import Array
 from elsewise.core.errors import FitError, require_between
 from elsewise.core.fit import WeightedFit
 from elsewise.core.sample import Sample
-from elsewise.engines.learners.terms import term_table
 from elsewise.engines.scores.design import DesignEstimator, population
 from elsewise.engines.scores.solver import weighted_mean
-from elsewise.estimators.weighting.sparse import least_squares, minimise_l1, standardised
+from elsewise.estimators.weighting.sparse import least_squares, minimise_l1, standardised, standardised_terms
 
 MOST_ROUNDS = 1000
 TOLERANCE = 1e-4
@@ -72,9 +71,8 @@ class DCB(DesignEstimator[DCBFit]):
         require_between("balance", self.balance, 1e-6, 1e6)
 
     def _fit(self, sample: Sample) -> DCBFit:
+        (table, names), members = standardised_terms(sample, self.terms), population(sample, 1, self.estimand)
         self._refuse_separation(sample)
-        (table, names), members = term_table(sample, self.terms), population(sample, 1, self.estimand)
-        table = standardised(table, sample.w)
         table -= table[~members].mean(axis=0)
         y = standardised(sample.y[~members], sample.w[~members])
         shares, slopes = self._alternate(table[~members], y, table[members].mean(axis=0))

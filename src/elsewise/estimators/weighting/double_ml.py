@@ -11,11 +11,11 @@ from elsewise.core.fit import Fit, WeightedFit
 from elsewise.core.results import Contrast
 from elsewise.core.sample import Sample
 from elsewise.engines.learners.nuisances import CrossFittedEstimator
-from elsewise.engines.learners.terms import check_terms, term_table
+from elsewise.engines.learners.terms import check_terms
 from elsewise.engines.scores import overlap
 from elsewise.engines.scores.losses import centred
 from elsewise.engines.scores.solver import Solution, as_estimate, measure, solve
-from elsewise.estimators.weighting.sparse import lasso, least_squares, standardised
+from elsewise.estimators.weighting.sparse import lasso, least_squares, standardised, standardised_terms
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,11 +71,11 @@ class DoubleML(CrossFittedEstimator[Fit]):
             raise SettingError("The lasso replaces outcome_model and propensity_model. Give it or them, not both.")
 
     def _fit(self, sample: Sample) -> Fit:
-        nuisances = self.nuisances(sample)
+        nuisances, candidates = self.nuisances(sample), self.selection and standardised_terms(sample, self.terms)
         overlap.support(nuisances)
         notes: tuple[str, ...] = ()
-        if self.selection:
-            t, y, chosen = self._double_selection(sample)
+        if candidates:
+            t, y, chosen = _double_selection(sample, *candidates)
             notes = (f"The lasso kept {len(chosen)} terms: {listing(chosen) or 'none'}.",)
         else:
             (treatments, y), chosen = centred(nuisances), []
@@ -91,10 +91,11 @@ class DoubleML(CrossFittedEstimator[Fit]):
         contrast = Contrast(estimate, {}, comparability(sample, 1, weights), common)
         return WeightedFit(origin=self._origin(sample), contrasts={1: contrast}, row_weights=weights[:, None])
 
-    def _double_selection(self, sample: Sample) -> tuple[Array, Array, list[str]]:
-        (table, names), w = term_table(sample, self.terms), sample.w
-        table = standardised(table, w)
-        chosen = np.any([lasso(table, standardised(target, w), w) != 0 for target in (sample.t, sample.y)], axis=0)
-        design = np.column_stack([np.ones(len(w)), table[:, chosen]])
-        t, y = (target - design @ least_squares(design, target, w) for target in (sample.t, sample.y))
-        return t, y, [name for name, kept in zip(names, chosen, strict=True) if kept]
+
+def _double_selection(sample: Sample, table: Array, names: list[str]) -> tuple[Array, Array, list[str]]:
+    """What the selected terms leave of the treatment and the outcome, and their names."""
+    w = sample.w
+    chosen = np.any([lasso(table, standardised(target, w), w) != 0 for target in (sample.t, sample.y)], axis=0)
+    design = np.column_stack([np.ones(len(w)), table[:, chosen]])
+    t, y = (target - design @ least_squares(design, target, w) for target in (sample.t, sample.y))
+    return t, y, [name for name, kept in zip(names, chosen, strict=True) if kept]

@@ -6,12 +6,17 @@ import numpy as np
 
 from elsewise.core.arrays import Array
 from elsewise.core.checks import require_enough
-from elsewise.core.errors import OverlapError, require_between
+from elsewise.core.errors import DataError, OverlapError, require_between
 from elsewise.core.fit import WeightedFit
 from elsewise.core.sample import Sample
+from elsewise.engines.learners.terms import MOST_TERMS, require_few_terms
 from elsewise.engines.scores import overlap
 from elsewise.engines.scores.design import Means, Score, ScoreEstimator
 from elsewise.engines.scores.solver import weighted_mean
+
+# The multinomial model has coefficients for each arm, and a curvature for each row and pair of arms.
+MOST_COEFFICIENTS = 2_000
+MOST_CURVATURES = 100_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +66,8 @@ class IPW(ScoreEstimator[WeightedFit]):
             require_between("trim", self.trim, 0, 0.5)
 
     def _fit(self, sample: Sample) -> WeightedFit:
+        if self.propensity_model is None:
+            self._require_size(sample)
         self._refuse_separation(sample)
         score = self._score(sample)
         if self.trim and not (kept := score.chances.min(axis=1) >= self.trim).all():
@@ -78,6 +85,16 @@ class IPW(ScoreEstimator[WeightedFit]):
             contrasts[arm] = self._contrast(sample, arm, weights, means, self._allowing("sandwich"), notes)
             columns.append(weights)
         return WeightedFit(origin=self._origin(sample), contrasts=contrasts, row_weights=np.column_stack(columns))
+
+    def _require_size(self, sample: Sample) -> None:
+        n_indices = sample.n_arms - 1
+        if self.terms is None:
+            require_few_terms(sample.schema.encoder, min(MOST_TERMS, MOST_COEFFICIENTS // n_indices))
+        if len(sample) * n_indices**2 > MOST_CURVATURES:
+            raise DataError(
+                f"With {sample.n_arms} arms, IPW's logistic model takes at most {MOST_CURVATURES // n_indices**2:,} "
+                f"rows, and the table has {len(sample):,}. Give a propensity_model, or use AIPW."
+            )
 
 
 def inverse_weighting(

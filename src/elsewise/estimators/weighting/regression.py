@@ -12,7 +12,7 @@ from elsewise.core.fit import Fit, WeightedFit
 from elsewise.core.sample import Sample
 from elsewise.engines.learners.crossfit import check_learner
 from elsewise.engines.learners.nuisances import Nuisances
-from elsewise.engines.learners.terms import basis, term_table, terms_by_arm, whitening
+from elsewise.engines.learners.terms import basis, require_few_terms, term_table, terms_by_arm, whitening
 from elsewise.engines.scores.design import DesignEstimator, population
 from elsewise.engines.scores.overlap import MOST_UNSUPPORTED
 from elsewise.engines.scores.sandwich import IndexFit, block_gram, fit_index, logistic_loss, squared_loss
@@ -64,6 +64,8 @@ class RegressionAdjustment(DesignEstimator[Fit]):
             raise SettingError("terms shape the default linear model. Give terms or outcome_model, not both.")
 
     def _fit(self, sample: Sample) -> Fit:
+        if self.terms is None and self.outcome_model is None:
+            require_few_terms(sample.schema.encoder)
         self._refuse_separation(sample)
         if self.outcome_model is not None:
             return self._fit_learner(sample)

@@ -8,6 +8,10 @@ from scipy.special import ndtri
 
 from elsewise.core.arrays import Array
 from elsewise.core.errors import FitError
+from elsewise.core.sample import Sample
+from elsewise.engines.learners.terms import require_few_terms, term_table
+
+MOST_TERMS = 2_500
 
 
 def minimise_l1(smooth: Callable[[Array], tuple[float, Array]], start: Array, penalties: Array) -> Array:
@@ -29,6 +33,14 @@ def minimise_l1(smooth: Callable[[Array], tuple[float, Array]], start: Array, pe
 def standardised(values: Array, w: Array) -> Array:
     centred = values - w @ values / w.sum()
     return centred / np.sqrt(w @ centred**2 / w.sum()).clip(1e-300)
+
+
+def standardised_terms(sample: Sample, terms: str | None) -> tuple[Array, list[str]]:
+    """`term_table`, standardised under the sample's weights."""
+    if terms is None:
+        require_few_terms(sample.schema.encoder, MOST_TERMS)
+    table, names = term_table(sample, terms)
+    return standardised(table, sample.w), names
 
 
 def noise_level(table: Array, residuals: Array, w: Array) -> Array:

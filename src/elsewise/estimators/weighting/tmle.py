@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 from elsewise.core.arrays import Array
-from elsewise.core.fit import WeightedFit
+from elsewise.core.fit import Contrasts, WeightedFit
 from elsewise.core.sample import Sample
 from elsewise.engines.learners.nuisances import CrossFittedEstimator
 from elsewise.engines.scores.doubly_robust import design_weights, doubly_robust_contrasts
@@ -53,14 +53,15 @@ class TMLE(CrossFittedEstimator[WeightedFit]):
     estimand: str = "ate"
 
     def _fit(self, sample: Sample) -> WeightedFit:
-        nuisances, contrasts, columns = self.nuisances(sample), {}, []
+        nuisances, columns = self.nuisances(sample), []
+        contrasts: Contrasts = {}
         for arm in range(1, sample.n_arms):
             columns.append(design_weights(nuisances, arm, self.estimand)[0])
             outcomes = nuisances.outcomes().values.copy()
             for code in (arm, 0):
                 outcomes[:, code] = targeted(outcomes[:, code], sample.y, columns[-1] * (sample.t == code))
             # No residual is left to add, so the doubly robust mean is the mean of the predictions.
-            contrasts[arm] = doubly_robust_contrasts(nuisances, outcomes, self.estimand)[arm]
+            contrasts |= doubly_robust_contrasts(nuisances, outcomes, self.estimand, [arm])
         return WeightedFit(origin=self._origin(sample), contrasts=contrasts, row_weights=np.column_stack(columns))
 
 
