@@ -105,7 +105,7 @@ def test_treated_units_of_a_kind_that_has_no_controls_are_left_out():
 def test_intervals_allow_for_covariates_that_are_many_beside_the_controls():
     unit, time, errors = np.arange(120) // 2, np.arange(120) % 2, []
     for rng in map(np.random.default_rng, range(100)):
-        x = pd.DataFrame(rng.normal(size=(60, 14))[unit]).add_prefix("x")
+        x = pd.DataFrame(rng.normal(size=(60, 18))[unit]).add_prefix("x")
         frame = x.assign(unit=unit, time=time, t=(unit >= 24) * time, y=rng.normal(size=120))
         estimate = DifferenceInDifferences().fit(as_panel(frame, covariates=list(x))).estimate()
         errors.append(estimate.value / estimate.se)
