@@ -8,9 +8,10 @@ from elsewise.core.preparation import Preparation
 from elsewise.core.reading import read_table
 from elsewise.core.roles import Names, Request
 from elsewise.core.sample import Sample
+from elsewise.core.terminal import Printable
 
 
-class CausalData:
+class CausalData(Printable):
     """A table and the role of each column. It is immutable, and never alters ``table``.
 
     Parameters

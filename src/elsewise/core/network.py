@@ -25,6 +25,7 @@ from elsewise.core.links import (
 from elsewise.core.panel import PanelData
 from elsewise.core.sample import Sample
 from elsewise.core.storage import Stored
+from elsewise.core.terminal import Printable
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class SparseParts(Stored):
 
     def __post_init__(self) -> None:
         self.matrix.check_format()
+        # SciPy does not look at the starts of a matrix that has no entries.
+        if (self.starts[:-1] > self.starts[1:]).any():
+            raise ValueError("the rows of a matrix are out of order")
 
     @classmethod
     def of(cls, matrix: Matrix) -> "SparseParts":
@@ -69,6 +73,13 @@ class Graph(Stored):
     hyperedges: SparseParts | None
     sparse_features: SparseParts | None
     directed: bool
+
+    def loaded(self) -> "Graph":
+        between_nodes = [each for each in (self.edges, *self.dated_edges) if each]
+        by_node = [each for each in (*between_nodes, self.hyperedges, self.sparse_features) if each]
+        if ({len(each.starts) - 1 for each in by_node} | {each.width for each in between_nodes}) - {len(self)}:
+            raise ValueError("the links do not match the nodes")
+        return self
 
     def __len__(self) -> int:
         return len(self.position)
@@ -110,7 +121,7 @@ class Graph(Stored):
         return pd.DataFrame({name: values[order].ravel() for name, values in columns.items()}, index)
 
 
-class NetworkData:
+class NetworkData(Printable):
     """Rows that are linked to one another. It is immutable.
 
     Parameters

@@ -13,13 +13,14 @@ from elsewise.core.errors import DataError
 from elsewise.core.ordering import row_ranks
 from elsewise.core.reading import find_column, read_table
 from elsewise.core.roles import as_list, assign_roles
+from elsewise.core.terminal import Printable
 from elsewise.core.times import read_times, refuse_gaps, show_time
 from elsewise.core.treatment import read_outcome, read_treatment
 
 MOST_CELLS = 100_000_000
 
 
-class PanelData:
+class PanelData(Printable):
     """A table with a row per unit and period, in any order.
 
     Within a row, the covariates come before the treatment, and the treatment before the outcome. ``treatment`` is a

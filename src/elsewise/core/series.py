@@ -9,12 +9,13 @@ from elsewise.core.cells import require_numbers
 from elsewise.core.errors import DataError
 from elsewise.core.reading import find_column, read_table
 from elsewise.core.roles import as_list, assign_roles
+from elsewise.core.terminal import Printable
 from elsewise.core.times import read_moment, read_times, refuse_gaps, show_time
 
 FEWEST_BEFORE = 10
 
 
-class SeriesData:
+class SeriesData(Printable):
     """A series with a row per period, in any order. ``start`` is the first period that the change could affect.
 
     ``controls`` are series that move with the outcome and that the change left alone, or "all" for every other column.

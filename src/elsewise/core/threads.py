@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# OpenMP ends the process if it cannot start the threads that it is asked for.
+MOST_THREADS = 512
 _budget: ContextVar[int | None] = ContextVar("thread_budget", default=None)
 _outer_maps: ContextVar[tuple[Event, ...]] = ContextVar("outer_maps", default=())
 
@@ -36,7 +38,7 @@ def thread_limit(n_jobs: int | None) -> Iterator[None]:
 
     BLAS is held to one thread: its sums depend on the thread count, and it would compete with our own threads.
     """
-    token = _budget.set(n_jobs if n_jobs and n_jobs > 0 else _budget.get())
+    token = _budget.set(min(n_jobs, MOST_THREADS) if n_jobs and n_jobs > 0 else _budget.get())
     try:
         with _native_pools().limit(limits=1, user_api="blas"):
             yield

@@ -16,6 +16,7 @@ from elsewise.core.estimator import Estimator
 from elsewise.core.fit import EffectFit
 from elsewise.core.results import Estimate
 from elsewise.core.sample import Sample
+from elsewise.core.terminal import Printable
 from elsewise.core.threads import progress, thread_limit
 from elsewise.engines.learners.folds import assign_folds
 from elsewise.engines.learners.nuisances import Nuisances
@@ -32,7 +33,7 @@ Candidates = Mapping[str, Estimator | str] | Iterable[Estimator | str]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Comparison:
+class Comparison(Printable):
     """``losses`` ranks the estimators, best first. ``refusals`` says why any of them gave no average or no loss."""
 
     losses: pd.DataFrame

@@ -10,6 +10,7 @@ from elsewise.core import plots
 from elsewise.core.arrays import Array, Label
 from elsewise.core.data import CausalData
 from elsewise.core.errors import DataError, require_choice
+from elsewise.core.terminal import Printable
 from elsewise.core.threads import thread_limit
 from elsewise.engines.scores.solver import Solution, measure, solve
 from elsewise.evaluation.terms import EffectTerms
@@ -21,7 +22,7 @@ SHARES = np.arange(1, 51) / 50
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Qini:
+class Qini(Printable):
     """``curves`` has, for each model and top ``share`` treated, the ``gain`` per row of the whole population with its
     pointwise band, and the ``uplift``: the average effect in that top share.
     """

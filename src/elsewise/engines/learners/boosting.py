@@ -12,6 +12,7 @@ from elsewise.core.arrays import Array
 from elsewise.core.storage import Stored
 from elsewise.core.threads import parallel_map, thread_count
 from elsewise.engines.learners.linear import mean_loss
+from elsewise.engines.learners.model_text import bare_model
 
 ROUNDS_PER_CHECK = 10
 MOST_ROUNDS = 600
@@ -24,6 +25,9 @@ class BoostedTrees(Stored):
     """A LightGBM model, kept as its text."""
 
     text: str
+
+    def loaded(self) -> "BoostedTrees":
+        return BoostedTrees(bare_model(self.text))
 
     @cached_property
     def _booster(self) -> Any:

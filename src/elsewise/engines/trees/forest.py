@@ -46,6 +46,7 @@ class Forest(Stored):
             and self.moments.shape == (self.leaf_starts[-1], (size - 1) * (size + 2) // 2)
             and self.level_ranks.shape == (n_trees, len(self.binner.unordered), 256)
             and self.level_ranks.dtype == np.uint8
+            and (self.leaf_starts[:-1] < self.leaf_starts[1:]).all()
             and self.leaf_starts[0] == n_trees % 2 == 0
         ):
             raise StorageError("The forest's arrays are damaged. Fit and save it again.")

@@ -13,6 +13,7 @@ from elsewise.core.checks import is_identifier
 from elsewise.core.encoding import Column
 from elsewise.core.errors import DataError, SettingError, listing, require_count
 from elsewise.core.reading import find_column, read_table
+from elsewise.core.terminal import Printable
 from elsewise.core.threads import progress, thread_limit
 from elsewise.structure.discovery.knowledge import Knowledge
 from elsewise.structure.discovery.pattern import Link
@@ -28,7 +29,7 @@ MOST_VARIABLES = 2_000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Discovery:
+class Discovery(Printable):
     """A learned ``graph``, and ``notes`` on how to read it. ``resampled`` holds the bootstrap's graphs."""
 
     method: str

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import networkx as nx
 
 from elsewise.core.errors import DataError, NotIdentifiedError, SettingError, listing, require_between, suggestion
+from elsewise.core.terminal import Printable
 from elsewise.structure.graph import text
 from elsewise.structure.graph.diagram import Diagram, Nodes, walk
 
@@ -23,7 +24,7 @@ MOST_INDEPENDENCES = 100_000
 _FILE_NAME = re.compile(r"[^\n;{>]*\.(dot|gv|dag|dagitty|txt)", re.IGNORECASE)
 
 
-class CausalGraph:
+class CausalGraph(Printable):
     """An immutable, acyclic graph. ``A -> B`` is a direct effect and ``A <-> B`` a hidden common cause.
 
     Discovery also gives undecided edges: ``--`` (either direction), and ``o->`` and ``o-o``, where a circle may be a
@@ -220,12 +221,12 @@ def as_graph(source: Any) -> CausalGraph:
 def _read(source: Any) -> text.Parts:
     if isinstance(source, CausalGraph):
         return text.Parts(set(source.nodes), set(source.edge_list), set(source.latent))
-    if isinstance(source, str) and not (_FILE_NAME.fullmatch(source) or os.path.isfile(source)):  # noqa: PTH113
+    if isinstance(source, str) and not (_FILE_NAME.fullmatch(source) or os.path.isfile(os.path.expanduser(source))):  # noqa: PTH111, PTH113
         # Unlike Path.is_file, isfile does not raise on text too long to be a name.
         return text.parse(source)
     if isinstance(source, str | os.PathLike):
         try:
-            return text.parse(Path(source).expanduser().read_text(encoding="utf-8"))
+            return text.parse_file(Path(os.path.expanduser(source)))  # noqa: PTH111
         except (OSError, UnicodeError) as error:
             raise DataError(f"Cannot read the graph file {str(source)!r} ({error}). Give a UTF-8 text file.") from error
     parts = text.Parts()

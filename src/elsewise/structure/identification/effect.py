@@ -7,6 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from elsewise.core.errors import DataError, NotIdentifiedError, listing, require_count
+from elsewise.core.terminal import Printable
 from elsewise.structure.graph.causal_graph import CausalGraph, Names, as_graph
 from elsewise.structure.graph.diagram import NONE, Diagram, Nodes
 from elsewise.structure.identification import criteria
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class Answer:
+class Answer(Printable):
     """A question about P(outcome | do(treatment), given), with a ``formula`` or else the ``reason`` for having none."""
 
     graph: CausalGraph

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from elsewise.core.terminal import Printable
 from elsewise.structure.graph.diagram import NONE, Nodes
 
 _LATEX_SPECIALS = {"\\": r"\backslash ", "^": r"\hat{}", "~": r"\sim ", " ": r"\ "} | {c: "\\" + c for c in "#$%&_{}"}
 
 
-class Formula:
+class Formula(Printable):
     """``str`` gives text and `latex` gives LaTeX. A summed variable that would be taken for another gets a prime."""
 
     free: Nodes

@@ -13,6 +13,7 @@ from elsewise.core.arrays import Array
 from elsewise.core.errors import DataError, NotIdentifiedError, SettingError, listing, require_choice
 from elsewise.core.reading import read_table
 from elsewise.core.results import Measure
+from elsewise.core.terminal import Printable
 from elsewise.structure.discovery.base import DiscoveryMethod
 from elsewise.structure.discovery.knowledge import Knowledge, edge_pairs
 from elsewise.structure.graph.causal_graph import CausalGraph, as_graph
@@ -27,7 +28,7 @@ NEGLIGIBLE = 1e-9
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Explanation:
+class Explanation(Printable):
     """Why ``node`` is in its ``state``, a ``gap`` away from its mean. ``str`` gives the words.
 
     ``contributions`` says how far each parent moved it, the largest first, and ``causes`` explains each parent in turn.

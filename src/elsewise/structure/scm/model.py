@@ -13,6 +13,7 @@ from elsewise.core.cells import fold
 from elsewise.core.encoding import Column
 from elsewise.core.errors import DataError, NotIdentifiedError, SettingError, listing, require_choice, require_count
 from elsewise.core.reading import find_column, read_table
+from elsewise.core.terminal import Printable
 from elsewise.core.threads import progress, thread_limit
 from elsewise.structure.graph.causal_graph import CausalGraph, Names, as_graph, as_names
 from elsewise.structure.scm.fitting import fit_mechanism
@@ -29,7 +30,7 @@ FEWEST_PARTICLES = 500
 FEWEST_EFFECTIVE = 30
 
 
-class StructuralModel:
+class StructuralModel(Printable):
     """A structural causal model, fitted to a table or written by hand.
 
     Parameters

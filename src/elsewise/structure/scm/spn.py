@@ -13,6 +13,7 @@ from elsewise.core.cells import fold
 from elsewise.core.encoding import Column
 from elsewise.core.errors import DataError, NotIdentifiedError, SettingError, listing, require_count
 from elsewise.core.reading import find_column, read_table
+from elsewise.core.terminal import Printable
 from elsewise.core.threads import progress, thread_limit
 from elsewise.structure.graph.causal_graph import CausalGraph, as_graph
 from elsewise.structure.graph.diagram import Nodes
@@ -30,7 +31,7 @@ LEARNING_RATE = 0.02
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class FittedSPN:
+class FittedSPN(Printable):
     """Answers questions about the regimes it was trained on.
 
     ``do`` is None for observation, node names for an experiment that varied them, or a dict of values. A value is
