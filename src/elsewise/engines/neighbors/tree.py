@@ -53,24 +53,22 @@ class Tree:
 
     def nearest(self, queries: Array, k: int) -> tuple[Array, Array, Array]:
         """(query, point, distance) for the points that hold each query's ``k`` nearest rows, and all that tie."""
-
-        def search(start: int) -> tuple[Array, Array, Array]:
-            query, point, distance = self._search(queries[start : start + QUERIES_PER_TASK], k, False)
-            return query + start, point, distance
-
-        starts = range(0, max(len(queries), 1), QUERIES_PER_TASK)
-        found = parallel_map(search, starts, "Matching" if len(starts) > 4 else None)
-        query, point, distance = map(np.concatenate, zip(*found, strict=True))
-        return query, point, distance
+        return self._search(queries, k, False)
 
     def claim(self, queries: Array) -> tuple[Array, Array, Array]:
         """(query, point, distance) when each query in turn takes away one row of the nearest point that has any."""
         return self._search(queries, 1, True)
 
     def _search(self, queries: Array, k: int, consume: bool) -> tuple[Array, Array, Array]:
-        counts = self.counts.copy() if consume else self.counts
-        parts = self.edges, self.leaves, self.boxes, counts, self.widths
-        query, slot, distance = _search(np.ascontiguousarray(queries), *parts, k, consume)
+        counts, spent = self.counts.copy() if consume else self.counts, np.zeros(2 * len(self.leaves), np.int64)
+        parts = self.edges, self.leaves, self.boxes, counts, spent, self.widths
+
+        def search(start: int) -> tuple[Array, Array, Array]:
+            return _search(np.ascontiguousarray(queries[start : start + QUERIES_PER_TASK]), start, *parts, k, consume)
+
+        starts = range(0, max(len(queries), 1), QUERIES_PER_TASK)
+        found = parallel_map(search, starts, "Matching" if len(starts) > 4 else None, parallel=not consume)
+        query, slot, distance = map(np.concatenate, zip(*found, strict=True))
         return query, self.order[slot], distance
 
 
@@ -117,15 +115,16 @@ def _scan(query: Array, leaf: Array, widths: Array, squares: Array, bound: float
 
 @kernel()
 def _search(
-    queries: Array, edges: Array, leaves: Array, boxes: Array, counts: Array, widths: Array, k: int, consume: bool
-) -> tuple[Array, Array, Array]:
+    queries: Array, n_earlier: int, edges: Array, leaves: Array, boxes: Array, counts: Array, spent: Array,
+    widths: Array, k: int, consume: bool,
+) -> tuple[Array, Array, Array]:  # fmt: skip
+    """``spent`` marks the nodes that have no row left."""
     n_leaves = len(leaves)
-    spent = np.zeros(2 * n_leaves, np.int64)
     squares, nodes, reaches = np.empty(leaves.shape[2]), np.empty(64, np.int64), np.empty(64)
     best, best_slots = np.empty(len(counts) + 1), np.empty(len(counts) + 1, np.int64)
     found_queries, found_slots, found_distances = [], [], []
-    for q in range(len(queries)):
-        query, bound, n_best = queries[q], np.inf, 0
+    for q in range(n_earlier, n_earlier + len(queries)):
+        query, bound, n_best = queries[q - n_earlier], np.inf, 0
         nodes[0], reaches[0], depth = 1, 0.0, 1
         while depth:
             depth -= 1
