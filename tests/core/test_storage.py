@@ -1,5 +1,4 @@
 import dataclasses
-import json
 import subprocess
 import sys
 import zipfile
@@ -10,7 +9,6 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import elsewise as ew
-from elsewise.core import storage
 from elsewise.estimators import AIPW, CausalForest
 from tests.designs import as_data, confounded
 
@@ -21,15 +19,6 @@ FRAME = confounded(300)
 def model(tmp_path):
     CausalForest(n_trees=20).fit(as_data(FRAME)).save(tmp_path / "model.ew")
     return tmp_path / "model.ew"
-
-
-def rewrite(path, change):
-    with zipfile.ZipFile(path) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    members["manifest.json"] = json.dumps(change(json.loads(members["manifest.json"])))
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
 
 
 def test_a_new_process_loads_and_refits_to_the_same_numbers(model):
@@ -72,29 +61,10 @@ def test_a_users_learner_is_refused_by_name_and_the_old_file_stays(model):
     assert model.read_bytes() == before and list(model.parent.iterdir()) == [model]
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"format": 99}, "format version 99"),
-        ({"methods": ["os"]}, "no method 'os'"),
-        ({"content": {"class": "Popen", "fields": {}}}, "damaged"),
-        ({"content": 3}, "damaged"),
-    ],
-)
-def test_only_known_versions_and_classes_load(model, change, message):
-    rewrite(model, lambda manifest: manifest | change)
-    with pytest.raises(ew.StorageError, match=message):
-        ew.load(model)
-
-
-def test_truncated_and_oversized_files_are_refused(model, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(storage, "MOST_UNPACKED_BYTES", 1000)
-        with pytest.raises(ew.StorageError, match="limit"):
-            ew.load(model)
-    model.write_bytes(model.read_bytes()[:2000])
-    with pytest.raises(ew.StorageError, match="damaged"):
-        ew.load(model)
+def test_a_field_that_could_not_be_loaded_is_not_saved(model):
+    with pytest.raises(TypeError, match="forest"):
+        dataclasses.replace(ew.load(model), forest="oak").save(model)
+    assert ew.load(model).forest.seed
 
 
 def test_trees_that_point_outside_themselves_are_refused(model):

@@ -1,7 +1,6 @@
 """Saved results: one zip of JSON and arrays. Nothing in it is executed, and only catalogued classes load."""
 
 import dataclasses
-import io
 import json
 import os
 import shutil
@@ -9,27 +8,30 @@ import uuid
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from elsewise.core.archive import MANIFEST, SEAL, Members, seal
 from elsewise.core.catalogue import import_home
 from elsewise.core.errors import ElsewiseError, StorageError
+from elsewise.core.field_types import require_declared_types
+from elsewise.core.terminal import Printable
 
 FORMAT_VERSION = 1
-MOST_UNPACKED_BYTES = 8 * 2**30
-MOST_MANIFEST_BYTES = 2**28
+MOST_NESTING = 200
 Value = TypeVar("Value")
 FilePath = str | os.PathLike[str]
 
 
-class Stored:
+class Stored(Printable):
     """Base of the frozen dataclasses that may appear in a saved file.
 
-    Class and field names are part of the file format. A class that holds indices for a compiled kernel checks their
-    bounds in ``__post_init__``, which also runs on loading.
+    Class and field names are part of the file format, and a field must hold what its annotation says. A class that
+    holds indices for a compiled kernel checks their bounds in ``__post_init__``, which also runs on loading.
     """
 
     registry: ClassVar[dict[str, type]] = {}
@@ -44,6 +46,15 @@ class Stored:
     def catalogue_name(self) -> str | None:
         """The catalogue entry whose module must be imported before this object can load."""
         return None
+
+    def loaded(self) -> Self:
+        """The object to use in place of one that was read from a file: for checks too slow to make at every fit."""
+        return self
+
+
+def as_path(path: FilePath) -> Path:
+    """With ``~`` expanded. ``Path.expanduser`` would raise on a name such as ``~draft.csv``."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def per_row() -> Any:
@@ -72,7 +83,7 @@ class Deferred(Generic[Value]):
 @contextmanager
 def atomic_path(path: FilePath) -> Iterator[Path]:
     """A hidden scratch path, for a file or a folder, that replaces ``path`` once it has been written whole."""
-    target = Path(path).expanduser()
+    target = as_path(path)
     scratch = target.parent / f".{uuid.uuid4().hex}{target.suffix}"
     try:
         yield scratch
@@ -93,25 +104,25 @@ def save(result: Stored, path: FilePath, *, rows: bool = False) -> None:
         writer = _Writer(archive, rows)
         content = writer.encode(result)
         manifest = {"format": FORMAT_VERSION, "methods": sorted(writer.methods), "content": content}
-        archive.writestr("manifest.json", json.dumps(manifest))
+        archive.writestr(MANIFEST, json.dumps(manifest))
+        archive.writestr(SEAL, seal(archive))
 
 
 def load(path: FilePath) -> Any:
     """Open a fit or a study that was written by its ``save``."""
     try:
-        with zipfile.ZipFile(Path(path).expanduser()) as archive:
-            unpacked = sum(member.file_size for member in archive.infolist())
-            if unpacked > MOST_UNPACKED_BYTES or archive.getinfo("manifest.json").file_size > MOST_MANIFEST_BYTES:
-                raise StorageError(f"{str(path)!r} unpacks to more than the limit of 8 GiB, or 256 MiB of JSON.")
-            manifest = json.loads(archive.read("manifest.json"))
+        with zipfile.ZipFile(as_path(path)) as archive:
+            members = Members(archive)
+            manifest = members.manifest()
             if manifest["format"] != FORMAT_VERSION:
                 raise StorageError(
                     f"{str(path)!r} has format version {manifest['format']!r}, and this elsewise reads version "
                     f"{FORMAT_VERSION}. Upgrade elsewise."
                 )
+            members.require_seal()
             for name in manifest["methods"]:
                 import_home(name)
-            result = _decode(manifest["content"], archive)
+            result = _decode(manifest["content"], members)
             if not isinstance(result, Stored):
                 raise TypeError("it holds no result")
             return result
@@ -119,10 +130,12 @@ def load(path: FilePath) -> Any:
         raise
     except FileNotFoundError as error:
         raise StorageError(f"There is no file at {str(path)!r}. Check the path.") from error
+    except (IsADirectoryError, PermissionError) as error:
+        raise StorageError(f"Could not open {str(path)!r}: {error.strerror}. Name a file that you can read.") from error
     except Exception as error:  # Damage can surface as almost any exception.
-        cause = error if isinstance(error, ElsewiseError) else f"{type(error).__name__}: {error}"
+        cause = f"{error}" if isinstance(error, ElsewiseError) else f"{type(error).__name__}: {error}"
         raise StorageError(
-            f"{str(path)!r} is damaged or was not saved by elsewise ({cause}). Save it again."
+            f"{str(path)!r} is damaged or was not saved by elsewise ({cause[:300]}). Save it again."
         ) from error
 
 
@@ -134,8 +147,6 @@ class _Writer:
         self.members: dict[int, tuple[str, Any]] = {}
 
     def encode(self, value: Any) -> Any:
-        if isinstance(value, Deferred):
-            return self.encode(value.get())
         if isinstance(value, np.generic):
             return value.item()
         if value is None or isinstance(value, bool | int | float | str):
@@ -159,10 +170,11 @@ class _Writer:
         if isinstance(value, Stored) and dataclasses.is_dataclass(value) and type(value) in Stored.registry.values():
             self.methods.update(filter(None, [value.catalogue_name()]))
             fields = [f for f in dataclasses.fields(value) if f.init and (self.rows or "per_row" not in f.metadata)]
-            return {
-                "class": type(value).__name__,
-                "fields": {f.name: self.encode(getattr(value, f.name)) for f in fields},
-            }
+            values = {f.name: _settled(getattr(value, f.name)) for f in fields}
+            content = {name: self.encode(item) for name, item in values.items()}
+            # A file that could not be opened must never be written.
+            require_declared_types(type(value), values)
+            return {"class": type(value).__name__, "fields": content}
         raise StorageError(
             f"Cannot save a {type(value).__name__}: a saved file holds no code, so it cannot hold your own learner or "
             "function. Use the default models, or keep this result with pickle or joblib."
@@ -176,26 +188,35 @@ class _Writer:
         return self.members[id(value)][0]
 
 
-def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
+def _settled(value: Any) -> Any:
+    return value.get() if isinstance(value, Deferred) else value
+
+
+def _decode(node: Any, members: Members, depth: int = 0) -> Any:
+    if depth > MOST_NESTING:
+        raise ValueError(f"it nests more than {MOST_NESTING} deep")
+    decode = partial(_decode, members=members, depth=depth + 1)
     match node:
         case list():
-            return [_decode(item, archive) for item in node]
-        case {"tuple": items}:
-            return tuple(_decode(items, archive))
-        case {"dict": pairs}:
-            return dict(_decode(pairs, archive))
-        case {"labels": items}:
-            return np.array(_decode(items, archive), dtype=object)
+            return list(map(decode, node))
+        case {"tuple": list(items)}:
+            return tuple(map(decode, items))
+        case {"dict": list(pairs)}:
+            return dict(map(decode, pairs))
+        case {"labels": list(items)}:
+            return np.array(decode(items), dtype=object)
         case {"array": name}:
-            return np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
+            return members.get("array", name)
         case {"frame": name}:
-            return pd.read_parquet(io.BytesIO(archive.read(name)))
+            return members.get("frame", name)
         case {"index": list(items), "name": name}:
-            return pd.Index(_decode(items, archive), name=_decode(name, archive), dtype=object, tupleize_cols=False)
-        case {"index": frame}:
-            return _decode(frame, archive).index
+            return pd.Index(decode(items), name=decode(name), dtype=object, tupleize_cols=False)
+        case {"index": {"frame": name}}:
+            return members.get("frame", name).index
         case {"class": name, "fields": fields}:
-            return Stored.registry[name](**{key: _decode(item, archive) for key, item in fields.items()})
+            kind, values = Stored.registry[name], {key: decode(item) for key, item in fields.items()}
+            require_declared_types(kind, values)
+            return kind(**values).loaded()
         case dict():
             raise ValueError("unknown entry")
     return node
