@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import elsewise as ew
 from elsewise.core.cells import read_numbers
+from elsewise.core.reading import read_table
 from tests.designs import COVARIATES, as_data, confounded
 
 FRAME = confounded(60)[[*COVARIATES, "t", "y"]].round(4)
@@ -55,6 +56,7 @@ SAVED_BY_PEOPLE = {
     "title": f"Study export\nMade on,2024-01-01\n\n{CSV}",
     "separator hint": "sep=;\n" + CSV.replace(",", ";"),
     "empty rows": CSV.replace("\n", "\n,,,,,\n\n", 5),
+    "lines of spaces": " \n" + CSV.replace("\n", "\n   \n , ,\t,,,\n", 5) + "\xa0\n",
     "windows": "\ufeff" + CSV.replace("\n", "\r\n"),
     "case and spaces": CSV.upper().replace(",", " , "),
     "trailing delimiter": CSV.replace("\n", ",\n"),
@@ -82,6 +84,11 @@ def test_files_as_people_save_them(form, tmp_path):
 def test_unclear_files_are_refused(content, message, tmp_path):
     with pytest.raises(ew.DataError, match=message):
         as_data(saved(tmp_path, content))
+
+
+@pytest.mark.parametrize(("last", "n_rows"), [("Total,6,7.5,", 3), ("Grand total,6,7.5,2.1", 3), ("Total,4,1.5,2", 4)])
+def test_a_last_row_is_left_out_only_if_it_holds_the_sums(last, n_rows, tmp_path):
+    assert len(read_table(saved(tmp_path, f"firm,t,y,mean\na,1,2.5,2\nb,2,1,2\nc,3,4,2.3\n{last}\n"))) == n_rows
 
 
 def test_absent_and_damaged_files(tmp_path):
@@ -120,6 +127,8 @@ def test_value_labels_make_categories(tmp_path):
         (["1,5", "2", "-0,25"], [1.5, 2, -0.25]),
         (["1,234.5", "12", "1,000,000"], [1234.5, 12, 1e6]),
         (["1.234", "0.500", "950.125"], [1.234, 0.5, 950.125]),
+        (["1.234,5", "-174,44", "2.000"], [1234.5, -174.44, 2000]),
+        (["1\u202f234,5", "12"], [1234.5, 12]),
         (["TRUE", "false", ""], [1, 0, np.nan]),
         (["1970-01-02", "1970-01-11 12:00"], [1, 10.5]),
     ],
@@ -133,7 +142,8 @@ def test_clear_spellings_of_numbers(cells, numbers):
     [
         ["1,234", "950"],
         ["1.234", "950"],
-        ["1.234,5", "2.000,25"],
+        ["1.234,5", "2,000.25"],
+        ["123 456", "654 321"],
         ["$12", "$15"],
         ["12%", "15%"],
         [f"{i} kg" for i in range(40)],

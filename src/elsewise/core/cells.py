@@ -21,6 +21,7 @@ _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+(,\d+)?(e[+-]?\d+)?")
 _THOUSANDS_COMMA = re.compile(r"[+-]?([1-9]\d{0,2}(,\d{3})+|\d{1,3})(\.\d+)?")
 _THOUSANDS_POINT = re.compile(r"[+-]?([1-9]\d{0,2}\.\d{3}|\d{1,3})")
+_GROUPED_DECIMAL_COMMA = re.compile(r"[+-]?([1-9]\d{0,2}([. ]\d{3})+|\d{1,3})(,\d+)?")
 _PUNCTUATED = re.compile(r"\W*\d[\d.,'\u2019 ]*[%)\-$€£]?")
 _WITH_UNIT = re.compile(r"([a-z]{3} )?\W*\d[\d.,' ]*[^\d]{0,8}")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ t].+)?")
@@ -191,6 +192,9 @@ def _parse(name: object, texts: list[str], as_written: dict[str, str]) -> Array 
         raise ambiguous(",")
     if decimals or thousands:
         return np.array([text.replace(",", "." if decimals else "") for text in texts], dtype=float)
+    # One cell with both marks, as in 1.234,5, shows which is which.
+    if share(_GROUPED_DECIMAL_COMMA) == 1 and any(re.search(r"[. ]\d{3},", text) for text in texts):
+        return np.array([re.sub(r"[. ]", "", text).replace(",", ".") for text in texts], dtype=float)
     if set(texts) <= {"true", "false"}:
         return np.array([text == "true" for text in texts], dtype=float)
     if share(_ISO_DATE) == 1 or (len(texts) > 10 and share(_OTHER_DATE) >= 0.5):

@@ -2,19 +2,24 @@
 
 import glob
 import os
+import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from elsewise.core.cells import fold
+from elsewise.core.cells import fold, read_numbers
 from elsewise.core.errors import DataError, listing, suggestion
 from elsewise.core.folders import ParquetFolder, stack
+from elsewise.core.storage import as_path
 
 ROWS_SEARCHED_FOR_HEADER = 50
+_TOTAL = re.compile(r"(grand )?total|sum|gesamt|som|toplam|итого|合計|合计|总计")
 
 
 def read_table(table: Any, expected: Iterable[Hashable] = ()) -> pd.DataFrame:
@@ -42,7 +47,7 @@ def read_batches(
     path: str | os.PathLike[str], expected: Iterable[Hashable], rows: int | None
 ) -> Iterator[pd.DataFrame]:
     """A text or Parquet file, about so many ``rows`` at a time. Other formats come whole."""
-    return _read_file(Path(path).expanduser(), {fold(name) for name in expected}, rows)
+    return _read_file(as_path(path), {fold(name) for name in expected}, rows)
 
 
 def find_column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
@@ -57,6 +62,17 @@ def find_column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     if len(found) > 1:
         raise DataError(f"The table has {len(found)} columns called {name!r}. Rename them so that each name is unique.")
     return frame.iloc[:, found[0]]
+
+
+def without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    """Without the rows that hold nothing, or only spaces."""
+    blank = np.arange(len(frame))
+    for j in range(frame.shape[1]):
+        if not len(blank):
+            return frame
+        cells = frame.iloc[:, j].take(blank)
+        blank = blank[(cells.isna() | (cells.astype(str).str.strip() == "")).to_numpy(bool)]
+    return frame[~np.isin(np.arange(len(frame)), blank)] if len(blank) else frame
 
 
 def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
@@ -156,7 +172,8 @@ def _find_header(grids: Mapping[str, pd.DataFrame], expected: set[str], file: st
 
 
 def _cut_table(cells: pd.DataFrame, names: list[str], file: str) -> pd.DataFrame:
-    body = cells.dropna(how="all").reset_index(drop=True)
+    body = without_blank_rows(cells).reset_index(drop=True)
+    body = body.iloc[:-1] if _ends_in_totals(body) else body
     width = max((i + 1 for i, name in enumerate(names) if name), default=0)
     for column in range(width, len(names)):
         if stray := [cell for cell in _filled(body.iloc[:, column].dropna()) if cell]:
@@ -165,6 +182,19 @@ def _cut_table(cells: pd.DataFrame, names: list[str], file: str) -> pd.DataFrame
                 "Usually a value holds the delimiter: put it in quotes, or name the last column."
             )
     return body.iloc[:, :width].set_axis([name or f"Unnamed: {i}" for i, name in enumerate(names[:width])], axis=1)
+
+
+def _ends_in_totals(body: pd.DataFrame) -> bool:
+    """Whether the last row is called a total, and most of its numbers are the sums of their columns."""
+    if len(body) < 4 or not any(_TOTAL.match(fold(cell)) for cell in _filled(body.iloc[-1])):
+        return False
+    sums = []
+    for j in range(body.shape[1]):
+        with suppress(DataError):
+            values = read_numbers(body.iloc[:, j])
+            if values is not None and abs(values[-1]) > 0:
+                sums.append(np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-3))
+    return 2 * sum(sums) >= max(len(sums), 1)
 
 
 def _header_row(grid: pd.DataFrame, expected: set[str]) -> tuple[int, int]:
