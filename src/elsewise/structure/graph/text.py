@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from elsewise.core.errors import DataError
@@ -11,6 +12,8 @@ from elsewise.core.errors import DataError
 Edge = tuple[str, str, str]
 KINDS = ("->", "<->", "--", "o->", "o-o")
 MOST_NESTING = 50
+MOST_CHARACTERS = 2_000_000
+MOST_EDGES = 200_000
 _SPELLINGS = {"→": "->", "←": "<-", "↔": "<->", "@->": "o->", "<-@": "<-o", "@-@": "o-o"}
 _BACKWARDS = {"<-": "->", "<-o": "o->"}
 _DOT_STYLES = {
@@ -75,7 +78,7 @@ class _Parser:
     """Under a header such as ``dag {``, spaces part names. Without one, only ``;`` and line ends part statements."""
 
     def __init__(self, text: str) -> None:
-        self.text, self.parts = text, Parts()
+        self.text, self.parts, self.n_edges = text, Parts(), 0
         self.ahead = self._tokens()[::-1]
         opening = [token for token in self.ahead[::-1] if token.text != "\n"][:4]
         kinds = [token.kind for token in opening]
@@ -158,6 +161,10 @@ class _Parser:
             operands.append(self._operand(depth))
         attributes = self._attributes()
         for arrow_text, sources, targets in zip(arrows, operands, operands[1:], strict=False):
+            # Two lists in braces make an edge for every pair, so a short text can ask for millions.
+            self.n_edges += len(sources) * len(targets)
+            if self.n_edges > MOST_EDGES:
+                raise self._slip(first.start, f"at most {MOST_EDGES:,} edges in all")
             for source, target in product(sources, targets):
                 self.parts.add_edge(source, target, _styled(arrow_text, attributes))
         for name in [] if arrows else operands[0]:
@@ -203,7 +210,16 @@ def _styled(arrow: str, attributes: Mapping[str, str]) -> str:
 
 
 def parse(text: str) -> Parts:
+    if len(text) > MOST_CHARACTERS:
+        raise DataError(
+            f"The graph's text is over the limit of {MOST_CHARACTERS:,} characters. Check that it is a graph."
+        )
     return _Parser(text).parse()
+
+
+def parse_file(path: Path) -> Parts:
+    with path.open(encoding="utf-8") as file:
+        return parse(file.read(MOST_CHARACTERS + 1))
 
 
 def _quoted(name: str) -> str:
