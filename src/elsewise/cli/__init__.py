@@ -5,6 +5,7 @@ import gc
 import importlib
 import pkgutil
 import sys
+from typing import Annotated
 
 import typer
 
@@ -18,6 +19,23 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"elsewise {version('elsewise')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_commands(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
 # A command is a function that has the name of its module.
 for module in pkgutil.iter_modules(__path__):
     if command := getattr(importlib.import_module(f"{__name__}.{module.name}"), module.name, None):
@@ -33,4 +51,9 @@ def main(arguments: list[str] | None = None) -> None:
         app(arguments, prog_name="elsewise")
     except ElsewiseError as error:
         say(f"Error: {error}", aside=True)
+        sys.exit(2)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        say(f"Error: Could not use {str(error.filename)!r}: {error.strerror}. Check the path.", aside=True)
         sys.exit(2)

@@ -24,7 +24,8 @@ def analyze(
     categorical: options.Categorical = None,
     text: options.Text = None,
     estimand: Annotated[
-        str | None, Option(help="ate, att, atc or ato. Default: the widest that the data support.")
+        str | None,
+        Option(callback=options.lower, help="ate, att, atc or ato. Default: the widest that the data support."),
     ] = None,
     method: Annotated[str | None, Option(help="A name from 'elsewise methods'. Default: AIPW.")] = None,
     instruments: Annotated[str | None, Option(help="Columns that move the treatment and nothing else.")] = None,
@@ -34,7 +35,9 @@ def analyze(
         Path | None, Option(help="A file of links between rows: source, target. Gives direct and spillover effects.")
     ] = None,
     node: Annotated[str | None, Option(help="The column that the edges name. Default: the table's identifier.")] = None,
-    better: Annotated[str | None, Option(help="higher or lower: which outcomes are better. Adds a rule.")] = None,
+    better: Annotated[
+        str | None, Option(callback=options.lower, help="higher or lower: which outcomes are better. Adds a rule.")
+    ] = None,
     cost: Annotated[
         str | None, Option(help="Of treating a row, in the outcome's units: 0.3, a covariate, or a=0.3,b=1.")
     ] = None,
@@ -55,7 +58,7 @@ def analyze(
     from elsewise.core.writing import check_table_path, write_table
     from elsewise.study.scoring import require_offer, with_weights
 
-    check_outputs([table, edges or table], [report, save, weighted_table, matches])
+    check_outputs([table, edges, options.graph_file(graph)], [report, save, weighted_table, matches])
     for path, offer in [(weighted_table, "weights"), (matches, "matches")]:
         if path:
             check_table_path(path)

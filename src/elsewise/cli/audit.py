@@ -1,6 +1,5 @@
 """``elsewise audit``."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -32,7 +31,7 @@ def audit(
     from elsewise import trust
     from elsewise.study.audit import as_dict, audit_report
 
-    check_outputs([table, *graph_file(graph)], [report])
+    check_outputs([table, options.graph_file(graph)], [report])
     found = trust.audit(
         table,
         sensitive=options.names(sensitive),
@@ -56,7 +55,3 @@ def audit(
     if report:
         audit_report(found, report)
         say(f"Wrote {report}", aside=True)
-
-
-def graph_file(graph: str | None) -> list[Path]:
-    return [Path(graph)] if graph and os.path.isfile(graph) else []  # noqa: PTH113  Path.is_file raises on long text.

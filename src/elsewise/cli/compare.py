@@ -6,6 +6,7 @@ from typer import Context, Option
 
 from elsewise.cli import options, pictures
 from elsewise.cli.output import check_outputs, say, say_json
+from elsewise.core.errors import SettingError
 
 USUAL_METHODS = "AIPW,AutoEffect,CausalForest,DRLearner,TLearner"
 
@@ -36,10 +37,10 @@ def compare(
 
     check_outputs([table], [plot])
     pictures.check_picture_path(plot)
+    if not (named := options.names(methods)):
+        raise SettingError("--methods is empty. List names from 'elsewise methods', or leave it out.")
     data = options.causal_data(context.params)
-    ranked = selection.compare(
-        options.names(methods) or [], data, folds=folds, random_state=random_state, n_jobs=n_jobs
-    )
+    ranked = selection.compare(named, data, folds=folds, random_state=random_state, n_jobs=n_jobs)
     if as_json:
         say_json({"ranking": records(ranked.summary()), "refusals": ranked.refusals})
     else:

@@ -24,7 +24,9 @@ def discover(
     table: options.Table,
     method: Annotated[str, Option(help="PC, FCI, GES, BOSS or DirectLiNGAM.")] = "PC",
     columns: Annotated[str | None, Option(help="The columns to use, as a,b,c. Default: all but identifiers.")] = None,
-    discrete: Annotated[str | None, Option(help="Columns whose numbers are codes for levels.")] = None,
+    discrete: Annotated[
+        str | None, Option("--categorical", "--discrete", help="Columns whose numbers are codes for categories.")
+    ] = None,
     alpha: Annotated[float | None, Option(help="PC and FCI: the level of each test. Default: 0.05.")] = None,
     max_depth: Annotated[int | None, Option(help="PC and FCI: the most variables to condition on.")] = None,
     penalty: Annotated[float | None, Option(help="The other methods: a multiple of the BIC penalty.")] = None,
@@ -63,7 +65,9 @@ def discover(
         **chosen,
     ).fit(table, options.names(columns))
     if as_json:
-        edges = found.summary().to_dict("records")
+        from elsewise.study.export import records
+
+        edges = records(found.summary())
         say_json({"method": name, "n": found.n, "nodes": found.graph.nodes, "edges": edges, "notes": found.notes})
     else:
         say(found)

@@ -1,15 +1,15 @@
 """``elsewise explain``."""
 
+import os
 import pkgutil
 import sys
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from elsewise.cli import options
-from elsewise.cli.audit import graph_file
 from elsewise.cli.output import check_outputs, say, say_json
 from elsewise.cli.pictures import Plot, check_picture_path, write_picture
 from elsewise.core.errors import DataError, SettingError
@@ -21,6 +21,7 @@ Pairs = list[str] | None
 
 
 def explain(
+    context: Context,
     table: options.Table,
     model: Annotated[str | None, Option(help="Your classifier or function, as module:attribute. It is run.")] = None,
     outcome: Annotated[str | None, Option(help="The column of classes. Without --model, one is fitted to it.")] = None,
@@ -34,27 +35,32 @@ def explain(
     ranges: Annotated[Pairs, Option("--ranges", "--range", help="As hours=20:60 or job=a,b. Repeat it.")] = None,
     order: Annotated[Pairs, Option(help="A one-way category's levels, as school=low,high. Repeat it.")] = None,
     categorical: Annotated[str | None, Option(help="Features whose numbers are codes for categories.")] = None,
-    causal: Annotated[str | None, Option("--causal", "--graph", help="A causal graph, or its file.")] = None,
+    graph: Annotated[str | None, Option("--graph", "--causal", help="A causal graph, or its file.")] = None,
     actionable: Annotated[str | None, Option(help="Features that can be changed apart from their causes.")] = None,
     effort: Annotated[int, Option(help="Search this many times as long.")] = 1,
     output: Annotated[Path | None, Option("--output", "--out", "-o", help="A .csv, .tsv or .parquet file.")] = None,
     plot: Plot = None,
     random_state: options.RandomState = 0,
+    n_jobs: options.Jobs = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Find the least changes to some rows that would change a classifier's verdict."""
     from elsewise.core.reading import find_column
+    from elsewise.core.threads import thread_limit
     from elsewise.core.writing import check_table_path, write_table
     from elsewise.trust.explain.blackbox import input_names, stated_inputs
     from elsewise.trust.explain.tabular import CounterfactualExplainer
     from elsewise.trust.inputs import has_types, read_rows, with_types
 
-    check_outputs([table, Path(rows[:255]), *graph_file(causal)], [output, plot])
+    check_outputs([table, rows_file := _rows_file(rows), options.graph_file(graph)], [output, plot])
     check_picture_path(plot)
     if output:
         check_table_path(output)
     if (model is None and outcome is None) or (model and features):
         raise SettingError("Give --model, or else --outcome (and --features, if you like) to fit one from the table.")
+    if options.names(features) == []:
+        raise SettingError("--features is empty. List the columns that the model may use, or leave it out.")
+    context.with_resource(thread_limit(n_jobs))
     classifier, codes = model and _import(model), options.names(categorical) or []
     frame = read_rows(table, [*filter(None, [outcome]), *stated_inputs(classifier)])
     if model is None:
@@ -72,12 +78,12 @@ def explain(
         decreasing=options.names(decreasing),
         categorical=codes,
         order={name: options.names(text) or [] for name, text in _pairs("--order", order).items()},
-        causal=causal,
+        causal=graph,
         actionable=options.names(actionable),
         effort=effort,
         random_state=random_state,
     )
-    asked = _rows(rows, frame)
+    asked = rows_file or _rows(rows, frame)
     # Rows without an answer are told of in their place.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "No counterfactual was found")
@@ -130,14 +136,22 @@ def _range(text: str) -> Any:
         return options.names(text) or [text]
 
 
-def _rows(text: str, frame: "pd.DataFrame") -> Any:
-    """Rows of the table under their numbers, or the path of other rows."""
-    frame, cells = frame.reset_index(drop=True), options.names(text) or [text]
+def _rows_file(text: str) -> Path | None:
+    """The file of other rows that ``--rows`` names, if it does not pick rows of the table."""
+    cells = options.names(text)
+    if text.strip().lower() == "all" or (cells and all(cell.removeprefix("-").isdecimal() for cell in cells)):
+        return None
+    if not text or not os.path.exists(os.path.expanduser(text)):  # noqa: PTH110, PTH111  Path's methods can raise.
+        raise SettingError(f"--rows takes numbers such as 0,5,9, or 'all', or a file. There is no file at {text!r}.")
+    return Path(text)
+
+
+def _rows(text: str, frame: "pd.DataFrame") -> "pd.DataFrame":
+    """Rows of the table under their numbers."""
+    frame = frame.reset_index(drop=True)
     if text.strip().lower() == "all":
         return frame
-    if not all(cell.removeprefix("-").isdecimal() for cell in cells):
-        return Path(text)
-    numbers = list(dict.fromkeys(map(int, cells)))
+    numbers = list(dict.fromkeys(map(int, options.names(text) or [])))
     if beyond := [number for number in numbers if not 0 <= number < len(frame)]:
         raise DataError(f"The table has no row {beyond[0]}. Its rows count from 0 to {len(frame) - 1:,}.")
     return frame.iloc[numbers]

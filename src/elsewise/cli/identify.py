@@ -1,7 +1,5 @@
 """``elsewise identify``."""
 
-import os
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -23,7 +21,7 @@ def identify(
     """Say whether a causal graph lets data reveal an effect, and how."""
     from elsewise import structure
 
-    check_outputs([Path(graph)] * os.path.isfile(graph), [plot])  # noqa: PTH113  Path.is_file raises on long text.
+    check_outputs([options.graph_file(graph)], [plot])
     check_picture_path(plot)
     parsed = structure.CausalGraph(graph, latent=options.names(latent))
     roles = ([text] if text in parsed.nodes else options.names(text) for text in (treatment, outcome, given))

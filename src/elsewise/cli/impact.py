@@ -19,6 +19,7 @@ def impact(
     seasons: Annotated[int, Option(help="Periods in a cycle: 7 for days of the week, 12 for months.")] = 1,
     report: Annotated[Path | None, Option(help="Write an HTML report here.")] = None,
     random_state: options.RandomState = 0,
+    n_jobs: options.Jobs = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Estimate the effect of a launch or a law on one time series."""
@@ -29,7 +30,7 @@ def impact(
     check_outputs([table], [report])
     named = "all" if controls.strip().lower() == "all" else options.names(controls) or []
     data = SeriesData(table, time=time, outcome=outcome, start=start, controls=named)
-    fit = StructuralTimeSeries(trend=trend, seasons=seasons, random_state=random_state).fit(data)
+    fit = StructuralTimeSeries(trend=trend, seasons=seasons, random_state=random_state, n_jobs=n_jobs).fit(data)
     if as_json:
         say_json(as_dict(fit))
     else:

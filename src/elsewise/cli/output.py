@@ -1,38 +1,47 @@
 """Printing, and care for the files that commands write."""
 
 import json
-import re
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
 from elsewise.core.errors import SettingError
-
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from elsewise.core.terminal import printable
 
 
 def say(text: object, *, aside: bool = False) -> None:
     """Print with no control character that a column name or label could use on the terminal."""
     stream = sys.stderr if aside else sys.stdout
-    shown = _CONTROL_CHARACTERS.sub(lambda found: repr(found[0])[1:-1], str(text))
     encoding = stream.encoding or "utf-8"
-    print(shown.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
 def say_json(content: Any) -> None:
     print(json.dumps(content, indent=2, allow_nan=False))
 
 
-def check_outputs(inputs: list[Path], outputs: list[Path | None]) -> None:
+def check_outputs(inputs: list[Path | None], outputs: list[Path | None]) -> None:
     """Fail before the work, not after it, and never write over an input or another output."""
-    taken = {path.resolve() for path in inputs}
+    read, written = [_whole(path) for path in inputs if path], list[Path]()
     for path in filter(None, outputs):
-        if path.resolve() in taken:
+        whole = _whole(path)
+        if any(_same(whole, other) for other in read + written):
             raise SettingError(
                 f"Writing {str(path)!r} would replace a file that this command uses. Choose another name."
             )
-        if any(path.resolve().is_relative_to(folder.resolve()) for folder in inputs):
+        if any(_same(parent, folder) for parent in whole.parents for folder in read):
             raise SettingError(f"{str(path)!r} is inside the table's folder, and would become part of it. Move it out.")
-        if path.is_dir() or not path.resolve().parent.is_dir():
+        if not whole.parent.is_dir() or (whole.exists() and not whole.is_file()):
             raise SettingError(f"Cannot write {str(path)!r}. Name a file in a folder that exists.")
-        taken.add(path.resolve())
+        written.append(whole)
+
+
+def _whole(path: Path) -> Path:
+    """The file that the library will open, as it expands ``~``."""
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+
+
+def _same(one: Path, other: Path) -> bool:
+    """On macOS and Windows, names that differ in letter case are one file."""
+    return one == other or (one.exists() and other.exists() and one.samefile(other))

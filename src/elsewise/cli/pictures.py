@@ -1,5 +1,6 @@
 """The ``--plot`` option."""
 
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,8 +21,18 @@ def check_picture_path(path: Path | None) -> None:
 
 
 def write_picture(figure: "Figure", path: Path) -> None:
+    from matplotlib import rc_context
+
     from elsewise.core.storage import atomic_path
 
-    with atomic_path(path) as scratch:
+    vector = path.suffix.lower() == ".svg"
+    with (
+        atomic_path(path) as scratch,
+        rc_context({"svg.fonttype": "none"}),
+        warnings.catch_warnings(record=True) as raised,
+    ):
+        warnings.simplefilter("always")
         figure.savefig(scratch, dpi=150)
+    if not vector and any("Glyph" in str(warning.message) for warning in raised):
+        say("The font lacks some letters of the labels. An .svg picture shows them.", aside=True)
     say(f"Wrote {path}", aside=True)

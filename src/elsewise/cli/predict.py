@@ -19,16 +19,20 @@ def predict(
         Option("--output", "--out", "-o", help="A .csv, .tsv or .parquet file; with --scheduler, a new folder."),
     ] = None,
     arm: Annotated[str | None, Option(help="The one arm to compare with the control. Default: each.")] = None,
-    unseen: Annotated[str, Option(help="For a category that the model never saw: error or flag.")] = "error",
+    unseen: Annotated[
+        str, Option(callback=options.lower, help="For a category that the model never saw: error or flag.")
+    ] = "error",
     scheduler: options.Scheduler = None,
     workers: options.Workers = None,
     memory_limit: options.MemoryLimit = None,
+    n_jobs: options.Jobs = None,
 ) -> None:
     """Add each row's predicted effect, and the arm that a study's rule recommends, to a table of any length.
 
     Without --output, it prints CSV.
     """
     from elsewise.core.storage import load
+    from elsewise.core.threads import thread_limit
     from elsewise.core.writing import inert, write_batches
     from elsewise.study.scoring import score_file
 
@@ -42,6 +46,7 @@ def predict(
             say(f"Wrote {count:,} rows to {output}", aside=True)
             return
     check_outputs([model, table], [output])
+    context.with_resource(thread_limit(n_jobs))
     batches = score_file(load(model), table, arm, unseen)
     if output:
         say(f"Wrote {write_batches(batches, output):,} rows to {output}", aside=True)
