@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from elsewise.core.results import Measure, Overlap
+from elsewise.core.terminal import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -17,7 +18,9 @@ MOST_TERMS_DRAWN = 25
 
 def plain(text: object, width: int = 40) -> str:
     """Users' text as a label: shortened, and never read as mathematics."""
-    text = " ".join(str(text).split())
+    text = printable(" ".join(str(text).split()))
+    # A legend leaves out a label that starts with an underscore, unless a space of no width comes first.
+    text = "\u200b" * text.startswith("_") + text
     return (text if len(text) <= width else text[: width - 1] + "…").replace("$", r"\$")
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from elsewise.core import plots
 from elsewise.core.arrays import Label
 from elsewise.core.results import Measure
+from elsewise.core.terminal import Printable
 from elsewise.trust.fairness.proxies import TOGETHER
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ MOST_GROUPS_TOLD = 3
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Audit:
+class Audit(Printable):
     """The result of `audit`. A table is None if what it needs was not given, and ``notes`` say what was left out.
 
     ``groups`` has each group's rates, and ``gaps`` the widest gap for each notion. ``differences``, ``proxies`` and

@@ -16,6 +16,7 @@ from elsewise.core.encoding import Column, Encoder
 from elsewise.core.errors import DataError, SettingError, listing, require_between, require_count
 from elsewise.core.reading import find_column, read_table
 from elsewise.core.storage import Stored
+from elsewise.core.terminal import Printable
 from elsewise.trust.recommend.exposure import Exposure, read_chances
 
 FEWEST_RATINGS = 50
@@ -64,7 +65,7 @@ class Ratings:
         return zlib.crc32(self.value.data, zlib.crc32(self.item.data, zlib.crc32(self.user.data)))
 
 
-class RatingData:
+class RatingData(Printable):
     """Ratings that users chose to give, and what is known of why those pairs were rated.
 
     Parameters

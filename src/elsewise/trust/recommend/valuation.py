@@ -7,13 +7,14 @@ import pandas as pd
 
 from elsewise.core import plots
 from elsewise.core.results import Measure
+from elsewise.core.terminal import Printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Valuation:
+class Valuation(Printable):
     """``estimates`` of the ``quantity``, by method. ``mean_weight`` is near 1 when the propensities are right."""
 
     quantity: str

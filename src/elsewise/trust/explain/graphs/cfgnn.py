@@ -13,6 +13,7 @@ from elsewise.core.cells import require_numbers
 from elsewise.core.errors import DataError, SettingError, require_between, require_count
 from elsewise.core.links import Matrix, locate
 from elsewise.core.reading import find_column
+from elsewise.core.terminal import Printable
 from elsewise.core.threads import parallel_map
 from elsewise.engines.nn.graphs import Edges
 from elsewise.trust.explain.graphs.deletions import Surroundings
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class EdgeExplanations:
+class EdgeExplanations(Printable):
     """``deletions`` has the ``source`` and ``target`` of each edge to delete, indexed by the node that it explains.
 
     ``nodes`` has a row per node: whether a way was ``found``, the class ``before`` and ``after``, its ``size``, and the

@@ -12,6 +12,7 @@ from elsewise.core.arrays import Array
 from elsewise.core.cells import label_key
 from elsewise.core.encoding import Encoder
 from elsewise.core.errors import DataError, SettingError, listing, require_between, require_choice, require_count
+from elsewise.core.terminal import Printable
 from elsewise.core.threads import progress
 from elsewise.engines.nn.estimator import inputs
 from elsewise.trust.explain.graphs.drawing import changes_plot
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class GraphExplanations:
+class GraphExplanations(Printable):
     """``graphs`` holds each input's counterfactuals, nearest first. ``table`` has a row for each of those.
 
     ``sample_validity`` is the share of all draws that had the wanted class, before any were discarded.
