@@ -64,3 +64,5 @@ def test_the_adversary_moves_the_networks_and_does_no_harm():
     (fit, error), (alone, error_alone) = mtal(), mtal(adversary=0)
     assert not np.allclose(fit.selection(), alone.selection(), atol=1e-4)
     assert error < 1.1 * error_alone
+    # The networks gain just what the adversaries lose.
+    np.testing.assert_allclose(fit.history.adversary, -fit.history.detection, atol=0.1)

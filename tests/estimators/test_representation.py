@@ -1,6 +1,7 @@
 """What sets each neural method apart. Tables have at most 8 inputs, to share the contract suite's compilations."""
 
 import io
+from dataclasses import replace
 from functools import cache
 from itertools import combinations
 
@@ -21,6 +22,7 @@ from elsewise.core.catalogue import cards
 from elsewise.datasets import role_blocks
 from elsewise.engines.nn import settings, trainer
 from elsewise.engines.nn.design import inputs
+from elsewise.engines.nn.layers import SCALAR_PACE
 from elsewise.estimators.representation import ace, dklite, mimdrcfr, site
 from tests.designs import COVARIATES, as_data, confounded, rmse
 
@@ -37,24 +39,45 @@ def make(name, **changes):
     return getattr(estimators, name)(**{"n_networks": 2, "width": 16, "max_steps": 600} | changes)
 
 
-@cache
+# Keyed by the settings themselves, so that a default spelled out is not fitted again.
+fit_once = cache(lambda method, data: method.fit(data))
+
+
 def fit(name, data=DATA, **changes):
-    return make(name, **changes).fit(data)
+    return fit_once(make(name, **changes), data)
+
+
+class FirstTrainedError(Exception):
+    """Ends a fit once its first network is trained."""
 
 
 def first_training(name, data=DATA, **changes):
     """The first network before and after training, and its feed."""
-    seen = []
 
     def watched(network, feed, *rest):
-        trained, curves = trainer.train(network, feed, *rest)
-        seen.append((network, trained, feed))
-        return trained, curves
+        raise FirstTrainedError(network, trainer.train(network, feed, *rest)[0], feed)
 
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(FirstTrainedError) as stopped:
         patch.setattr(settings, "train", watched)
         make(name, **changes).fit(data)
-    return seen[0]
+    return stopped.value.args
+
+
+def held_out_losses(name, data=DATA):
+    """A briefly trained network, a batch of held-out rows, and its losses on them."""
+    _, network, feed = first_training(name, data, max_steps=100)
+    batch = feed.constants | feed.held_out | {"key": np.zeros(2, np.uint32), "step": np.float32(0)}
+    batch = {key: value[:128] if np.size(value) > 128 else value for key, value in batch.items()}
+    if name == "DeRCFR":
+        network = replace(network, row_weights=np.float32(np.random.default_rng(0).normal(0, 0.3, 4096)))
+    return network, batch, jax.device_get(eqx.filter_jit(type(network).losses)(network, batch))
+
+
+def plain_factual_loss(network, batch, weights):
+    errors = trainer.apply(network, "outcomes", batch["x"])[np.arange(128), batch["arm"]] - batch["y"]
+    masses = [batch["w"] * batch["arm_weight"] * weights * (batch["arm"] == arm) for arm in (0, 1)]
+    logs = [np.log1p(np.average(errors**2, weights=mass) / 1e-4) / 2 for mass in masses]
+    return np.average(logs, weights=np.sum(masses, axis=1))
 
 
 def table_of(x, t, y):
@@ -91,6 +114,17 @@ def test_every_parameter_is_trained(name, changes):
     for (path, old), new in zip(trainer.weights_of(before).items(), trainer.weights_of(after).values(), strict=True):
         for old_copy, new_copy in zip(old, new, strict=True) if old.ndim == 3 else [(old, new)]:
             assert np.abs(new_copy - old_copy).max() > 1e-6, path
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "CEVAE"])
+def test_every_penalty_reaches_the_training(name):
+    def effects(**changes):
+        return make(name, max_steps=25, **changes).fit(DATA).effects().effect
+
+    usual = effects()
+    # Adaptivity moves only the propensities.
+    for penalty in make(name).search_space().keys() - {"learning_rate", "weight_decay", "width", "adaptivity"}:
+        assert rmse(effects(**{penalty: 0.0}), usual) > 1e-6, penalty
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -225,6 +259,24 @@ def test_drcfr_keeps_instruments_and_the_arm_out_of_the_adjusters():
     assert gap(factors(fitted)[2], t) < gap(factors(loose)[2], t) / 2
 
 
+def test_drcfr_weights_rows_by_what_the_confounders_say_of_their_arm():
+    network, batch, losses = held_out_losses("DRCFR", BLOCK_DATA)
+    confounders = np.split(trainer.apply(network, "represent", batch["x"]), 3, axis=1)[1]
+    chances = softmax(confounders @ network.weighting.weight + network.weighting.bias, axis=1)
+    weights = 1 / chances[np.arange(128), batch["arm"]].clip(0.05, 0.95)
+    assert losses["factual"] == pytest.approx(plain_factual_loss(network, batch, weights), abs=1e-4)
+    assert losses["factual"] != pytest.approx(plain_factual_loss(network, batch, 1), abs=1e-3)
+
+
+def test_dercfr_uses_its_weights_and_keeps_the_outcome_out_of_the_instruments():
+    network, batch, losses = held_out_losses("DeRCFR", BLOCK_DATA)
+    weights = np.logaddexp2(0, SCALAR_PACE * network.row_weights[batch["row"]] / np.log(2))
+    assert losses["factual"] == pytest.approx(plain_factual_loss(network, batch, weights), abs=1e-4)
+    instruments = np.split(trainer.apply(network, "represent", batch["x"]), 3, axis=1)[0]
+    gaps = [gap(instruments, batch["y"] > 0, batch["w"] * weights * (batch["arm"] == arm)) for arm in (0, 1)]
+    assert losses["exclusion"] == pytest.approx(np.sum(np.square(gaps)), rel=1e-3)
+
+
 def test_dercfr_gives_each_block_its_own_factor():
     sharp, blurred = (by_block(fit("DeRCFR", BLOCK_DATA, orthogonality=each)) for each in (0.1, 0.0))
     assert sharp.idxmax().tolist() == list(sharp.columns)
@@ -259,6 +311,16 @@ def test_dklites_posterior_is_a_ridge_regression():
     z, y = (rng := np.random.default_rng(0)).normal(size=(20, 3)), rng.normal(size=20)
     mean, _ = dklite.posterior(z, y, np.repeat(np.eye(2), 10, axis=1), np.array([1.0, 2]), np.array([1.0, 4]))
     np.testing.assert_allclose(mean[1], np.linalg.solve(z[10:].T @ z[10:] + np.eye(3) / 2, z[10:].T @ y[10:]))
+
+
+def test_dklite_penalises_each_arms_variance_at_the_other_arms_rows():
+    network, batch, losses = held_out_losses("DKLITE")
+    z, expected = trainer.apply(network, "represent", batch["x"]), 0
+    for arm, (noise, prior) in enumerate(np.exp(SCALAR_PACE * network.log_variances.T - 1) + 1e-4):
+        own, other = (batch["w"] * (batch["arm"] == each) for each in (arm, 1 - arm))
+        covariance = np.linalg.inv(z.T * own @ z / noise + np.eye(z.shape[1]) / prior)
+        expected += np.average(np.diag(z @ covariance @ z.T), weights=other)
+    assert losses["variance"] == pytest.approx(expected, rel=1e-3)
 
 
 def test_dklite_is_unsure_where_an_arm_is_absent():
@@ -327,6 +389,16 @@ def test_ganites_imputer_hides_the_factual_slot():
     assert detected(1.0) < 0.65 < 0.8 < detected(0.0)
 
 
+def test_ganites_generator_gains_by_passing_for_real():
+    network, batch, _ = held_out_losses("GANITE")
+
+    def realism(logit):
+        sure = eqx.tree_at(lambda each: each.vector_critic.layers[-1].bias, network, np.float32([[logit]]))
+        return eqx.filter_jit(type(network).losses)(sure, batch)["realism"]
+
+    assert realism(20) < 0.01 and realism(-20) > 10
+
+
 def test_davsps_drops_instruments_only_when_adaptive():
     x = (rng := np.random.default_rng(0)).normal(size=(8, 2000))
     t = rng.logistic(size=2000) < x[[0, 1, 4, 5]].sum(axis=0)
@@ -356,6 +428,16 @@ def test_ctam_shrinks_the_words_that_predict_only_the_treatment():
     assert after < before / 2
     assert kept > 0.9 * whole
     assert fit("CTAM", data, random_state=0).effects().effect.mean() == pytest.approx(1, abs=0.15)
+
+
+def test_ctam_predicts_by_matching_in_its_representation():
+    fitted, expected = fit("CTAM"), 0
+    x = fitted.design.inputs(fitted.schema.encoder.encode(NEW[:20]).x)
+    for network, donors in zip(fitted.networks, fitted.readouts, strict=True):
+        distances = cdist(trainer.apply(network, "represent", x), donors.points)
+        nearest = [np.argsort(np.where(donors.arm == arm, distances, np.inf))[:, :10] for arm in (0, 1)]
+        expected += fitted.scale.restore(donors.y[nearest].mean(axis=2).T) / 2
+    np.testing.assert_allclose(fitted.outcomes(NEW[:20]), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -120,11 +120,14 @@ def test_graphs_are_told_apart_by_their_wiring_alone():
 
 def test_treatments_that_cannot_be_read_are_refused():
     world = small_world(200, n_graphs=3, most_nodes=10, confounding=0)
+    named = nx.path_graph(1001)
+    nx.set_node_attributes(named, {node: f"n{node}" for node in named}, "name")
     for treatments, fault in [
         (None, "Give treatments"),
         ({0: "a", 1: "b"}, "holds 2, which treatments lacks"),
         (world.treatments | {2: "a text"}, "mix 'graph', 'text'"),
         (world.treatments | {2: nx.Graph()}, "no nodes"),
+        (world.treatments | {2: named}, "'name' has 1,00. different values"),
         ({0: [1], 1: [2], 2: [3, 4]}, "as many as"),
         ({0: [1], 1: [2], 2: [np.nan]}, "missing or infinite"),
     ]:

@@ -84,6 +84,32 @@ def test_fci_searches_beyond_the_neighbours_and_follows_discriminating_paths():
     assert ("B", "Y", "<->") in by_oracle(FCI(), CausalGraph("X -> A -> Y; A <-> B; B <-> Y")).edge_list
 
 
+def test_fci_finds_the_tails_that_an_uncovered_path_implies():
+    found = by_oracle(FCI(), CausalGraph("A -> {B C}; {B C} -> D"))
+    assert found == CausalGraph("A o-o B; A o-o C; B -> D; C -> D")
+
+
+def test_one_wrong_separating_set_is_outvoted():
+    class Mistaken(Oracle):
+        def p_values(self, node, others, subsets):
+            wrong = [{self.names[node], self.names[other]} == {"A", "C"} for other in others]
+            return np.maximum(super().p_values(node, others, subsets), np.outer([not each for each in subsets], wrong))
+
+    graph = CausalGraph("{D E} -> A; A -> B -> C")
+    names = measured(graph)
+    found = PC().orient(Skeleton(Mistaken(graph), Knowledge.about(names), 0.5, None))
+    assert {(names[i], names[j], kind) for i, j, kind in found} == set(graph.edge_list)
+
+
+@pytest.mark.parametrize("method", [GES(), BOSS()])
+def test_an_edge_that_was_best_at_first_is_removed_later(method):
+    # Of single causes, a tells most about e, though it acts only through the three others.
+    a, *noises = np.random.default_rng(0).normal(size=(5, 5000))
+    frame = pd.DataFrame(np.transpose(a + np.array(noises[:3])), columns=list("bcd"))
+    found = method.fit(frame.assign(a=a, e=frame.sum(axis=1) + noises[3])).graph
+    assert found == CausalGraph("a -- b; a -- c; a -- d; {b c d} -> e")
+
+
 def test_the_skeleton_does_not_depend_on_the_order_of_testing():
     frame, _ = linear_table(np.random.default_rng(2), 20, 80, degree=4)
     mirror = dict(zip(frame, frame.columns[::-1], strict=True))

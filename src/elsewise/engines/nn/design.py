@@ -10,11 +10,11 @@ from elsewise.core.arrays import Array
 from elsewise.core.encoding import Column, Encoder
 from elsewise.core.sample import Sample
 from elsewise.core.storage import Stored
-from elsewise.engines.learners.features import Features
+from elsewise.engines.learners.features import _level_scores
 
 # Inputs are held within this many standard deviations, so that one wild value cannot throw a network.
 INPUT_RANGE = 6.0
-# Indicators adjust a little better than scores, and so serve for as long as they are affordable.
+# Indicators lose nothing of a category, and so serve for as long as they are affordable.
 MOST_LEVELS_AS_INPUTS = 250
 MOST_COLUMNS_SCORED = 32
 
@@ -33,7 +33,7 @@ def inputs(encoder: Encoder, x: Array) -> Array:
 class Design(Stored):
     """The covariates, with each wide category replaced by what its levels say of the treatment and the outcome.
 
-    ``scores`` maps such a category's position to its levels' shrunken means, by fold, level and target. Those of a fold
+    ``scores`` maps such a category's position to shrunken means and slopes, by fold, level and score. Those of a fold
     come from the other folds, and the last come from all rows. Training rows must be given with their ``folds``, or
     they would read their own outcomes.
     """
@@ -42,16 +42,14 @@ class Design(Stored):
     scores: dict[int, Array]
 
     @classmethod
-    def learn(cls, sample: Sample, folds: Array, treatment: Array | None = None) -> "Design":
-        """``treatment`` describes each row's treatment in numbers, for a sample that has only keys for it."""
+    def learn(cls, sample: Sample, folds: Array, described: Array | None = None) -> "Design":
+        """A treatment that has only keys is ``described`` by some numbers for each row."""
         covariates = sample.schema.encoder
         wide = [j for j, column in enumerate(covariates.columns) if len(column.levels) > MOST_LEVELS_AS_INPUTS]
         if not wide:
             return cls(covariates, {})
-        x, encoder = sample.x[:, wide], covariates.select(wide)
-        found = [Features.learn(x, encoder, y, w, folds, False)[0] for y, w in _targets(sample, treatment)]
-        scores = {j: np.dstack([each.level_scores[k] for each in found]).astype(np.float32) for k, j in enumerate(wide)}
-        return cls(covariates, scores)
+        doses, masses = _doses(sample, described), [sample.w * (folds != fold) for fold in range(folds.max() + 2)]
+        return cls(covariates, {j: np.array([_scores(sample, j, doses, w) for w in masses]) for j in wide})
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -86,15 +84,32 @@ class Design(Stored):
         return np.repeat(np.arange(len(counts)), counts)
 
 
-def _targets(sample: Sample, treatment: Array | None) -> list[tuple[Array, Array]]:
-    """Values and weights whose means by level show how a level confounds, and how it changes the effect."""
-    n, y, w = len(sample), sample.y, sample.w
-    further = [(column, w) for values in sample.extras.values() for column in values.reshape(n, -1).T]
+def _doses(sample: Sample, described: Array | None) -> list[tuple[Array, Array]]:
+    """The treatment as columns of numbers, each with a mask of the rows that show its effect."""
     if sample.n_arms:
-        given = [1.0 * (sample.t == code) for code in range(sample.n_arms)]
-        return [*((y, w * arm) for arm in given), *((arm, w) for arm in given[1:]), *further]
-    doses = (sample.t if treatment is None else treatment).reshape(n, -1)
+        return [(1.0 * (sample.t == code), np.isin(sample.t, (0, code))) for code in range(1, sample.n_arms)]
+    doses = (sample.t if described is None else described).reshape(len(sample), -1)
     doses = doses - doses.mean(axis=0)
     if doses.shape[1] > MOST_COLUMNS_SCORED:
         doses = doses @ np.linalg.eigh(doses.T @ doses)[1][:, -MOST_COLUMNS_SCORED:]
-    return [(y, w), *((each, w) for dose in doses.T for each in (dose, dose * (y - y.mean()))), *further]
+    return [(dose, np.ones(len(sample), bool)) for dose in doses.T]
+
+
+def _scores(sample: Sample, position: int, doses: list[tuple[Array, Array]], w: Array) -> Array:
+    """By level, from the rows that have a weight: the outcome, each dose and its slope, and any further role."""
+    codes, n_levels = sample.x[:, position].astype(int), len(sample.schema.encoder.columns[position].levels)
+
+    def slope(dose: Array, mass: Array) -> tuple[Array, Array]:
+        """Values and weights whose mean in a level is the outcome's slope there."""
+        sizes = np.maximum(np.bincount(codes, mass), 1e-300)
+        run, rise = (each - (np.bincount(codes, mass * each) / sizes)[codes] for each in (dose, sample.y))
+        varies = (mass > 0) & (np.abs(run) > 1e-6 * dose.std())
+        squares = varies * mass * run**2
+        return rise / np.where(varies, run, 1), squares * (varies @ mass) / (squares.sum() or 1)
+
+    further = [column for values in sample.extras.values() for column in values.T]
+    targets = [(column, w) for column in (sample.y, *further)]
+    # With a mean outcome for each arm instead of slopes, the heads' errors differ, and so pass into the effects.
+    for dose, rows in doses:
+        targets += [(dose, w), slope(dose, w * rows)]
+    return np.column_stack([_level_scores(codes, n_levels, *target) for target in targets]).astype(np.float32)

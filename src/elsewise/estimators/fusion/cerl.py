@@ -283,7 +283,7 @@ def _require_same_outcome(before: ContinualFit, sample: Sample) -> None:
     if old.event is not None and new.event is not None and label_key(old.event) != label_key(new.event):
         raise DataError(
             f"{new.outcome!r} counted {old.event!r} as the event in the earlier batches, and counts {new.event!r} in "
-            "this one. Give it the same labels."
+            "this one. Code it as 0 and 1 in every batch."
         )
 
 

@@ -46,11 +46,13 @@ class IntervalNetwork(Network):
         owner = jnp.array(self.owners)[arm, jnp.minimum(dose * n_intervals, n_intervals - 1).astype(int)]
         # Measured within its interval, the dose varies about as much as any other input.
         amount = 3 * (dose * n_intervals - owner - 0.5)[:, None]
-        state = jnp.repeat(self.by_arm(self.encoder(x)), n_intervals, axis=0)
-        for number, layer in enumerate(self.heads):
+        # Only the heads that serve an interval are run. For an arm without amounts, that is one.
+        used = np.unique(np.array(self.owners) + n_intervals * np.arange(len(self.owners))[:, None])
+        state = self.by_arm(self.encoder(x))[used // n_intervals]
+        for number, layer in enumerate(jax.tree.map(lambda weights: weights[used], self.heads)):
             given = jnp.broadcast_to(amount * (self.repeats_dose or not number), (*state.shape[:2], 1))
             state = layer(jnp.concatenate([jax.nn.elu(state), given], axis=2))
-        return own_column(state[:, :, 0].T, arm * n_intervals + owner)
+        return own_column(state[:, :, 0].T, jnp.sum(used < (arm * n_intervals + owner)[:, None], axis=1))
 
     def losses(self, batch: Batch) -> Losses:
         return {"factual": self.held_out_loss(batch), "sparsity": self.encoder.input_norms().sum()}
