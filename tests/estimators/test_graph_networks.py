@@ -32,7 +32,7 @@ EVOLVING = evolving_network(n=500, n_periods=8, n_topics=2)
 
 def last(fit, loss):
     """A loss in the last 25 steps of training, each of which saw fresh rows."""
-    return fit.ensemble.curves.groupby("network")[loss].last().mean()
+    return fit.ensemble.history.groupby("network")[loss].last().mean()
 
 
 def error(method, simulated):

@@ -28,6 +28,7 @@ EXPECTED = {
     **{f"{name} rows": f"{cards()[name].most_rows:,} rows.*CausalForest" for name in LIMITED_ROWS},
     **{f"{name} terms": "'x_shop' makes.*1,000.*AIPW" for name in UNPENALISED},
     **{f"{name} terms": "'x_shop' makes.*2,500.*AIPW" for name in [*PENALISED, "lasso"]},
+    "ExposureMapping terms": "1,000.*sparse features",
     "GaussianProcess terms": "1,000.*BART",
     "TrialCorrection terms": "1,000.*modifiers",
     "FACE terms": "100.*AIPW",
@@ -84,6 +85,7 @@ def attempts():
     wide = data(frame := table(40_000, x_shop=shops))
     for name in [*UNPENALISED, *PENALISED, "GaussianProcess"]:
         yield f"{name} terms", partial(find_class(name)().fit, wide)
+    yield "ExposureMapping terms", partial(e.ExposureMapping().fit, ew.NetworkData(wide, [(0, 1)]))
     yield "lasso terms", partial(e.DoubleML(selection="lasso").fit, wide)
     yield "TrialCorrection terms", partial(e.TrialCorrection().fit, wide, wide)
     yield "FACE terms", partial(e.FACE().invite, wide)

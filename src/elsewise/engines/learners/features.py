@@ -46,7 +46,7 @@ class Features(Stored):
         )
         wide = {j: len(column.levels) for j, column in columns if len(column.levels) > MOST_LEVELS_AS_INDICATORS}
         masses = [w * (folds != fold) for fold in range(folds.max() + 2)] if wide else []
-        scores = {j: np.array([_level_scores(x[:, j].astype(int), wide[j], y, mass) for mass in masses]) for j in wide}
+        scores = {j: np.array([shrunken_means(x[:, j].astype(int), wide[j], y, mass) for mass in masses]) for j in wide}
         features = cls(encoder, binary, curved, scores)
         return features, features.table(x, folds)
 
@@ -97,7 +97,7 @@ def _waves(z: Array) -> list[Array]:
     return [wave * min(1.0, 3 / order) for order, wave in enumerate(waves) if order]
 
 
-def _level_scores(codes: Array, n_levels: int, y: Array, w: Array) -> Array:
+def shrunken_means(codes: Array, n_levels: int, y: Array, w: Array) -> Array:
     if not w.any():
         return np.zeros(n_levels)
     centred = y - w @ y / w.sum()

@@ -10,7 +10,7 @@ from elsewise.core.arrays import Array
 from elsewise.core.encoding import Column, Encoder
 from elsewise.core.sample import Sample
 from elsewise.core.storage import Stored
-from elsewise.engines.learners.features import _level_scores
+from elsewise.engines.learners.features import shrunken_means
 
 # Inputs are held within this many standard deviations, so that one wild value cannot throw a network.
 INPUT_RANGE = 6.0
@@ -112,4 +112,4 @@ def _scores(sample: Sample, position: int, doses: list[tuple[Array, Array]], w: 
     # With a mean outcome for each arm instead of slopes, the heads' errors differ, and so pass into the effects.
     for dose, rows in doses:
         targets += [(dose, w), slope(dose, w * rows)]
-    return np.column_stack([_level_scores(codes, n_levels, *target) for target in targets]).astype(np.float32)
+    return np.column_stack([shrunken_means(codes, n_levels, *target) for target in targets]).astype(np.float32)

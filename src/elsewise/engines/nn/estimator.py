@@ -21,9 +21,7 @@ from elsewise.engines.learners.folds import assign_folds, thin
 from elsewise.engines.learners.modifiers import ModifierEffects, average_over_others
 from elsewise.engines.learners.nuisances import CrossFittedEstimator, Nuisances
 from elsewise.engines.nn.arms import Shape
-from elsewise.engines.nn.design import INPUT_RANGE as INPUT_RANGE
 from elsewise.engines.nn.design import Design
-from elsewise.engines.nn.design import inputs as inputs
 from elsewise.engines.nn.feeds import Feed, Sampler, stratified, stratum_weights
 from elsewise.engines.nn.settings import NeuralSettings, rebuilt, training_plot
 from elsewise.engines.nn.trainer import Network, apply, weights_of

@@ -136,7 +136,7 @@ def gather_moments(
                 totals[row, m] += moments[leaf, m]
 
 
-@kernel()
+@kernel(fastmath=True)
 def bag_squares(moments: Array, found: Array, loadings: Array, squares: Array) -> None:
     """Per row, over the pairs of trees that hold it: their count, and the sums of squares between and within pairs.
 

@@ -19,6 +19,7 @@ from elsewise.core.network import Graph, NetworkData
 from elsewise.core.results import Contrast, Estimate, Measure
 from elsewise.core.sample import Sample, Schema
 from elsewise.core.storage import per_row, require_rows
+from elsewise.engines.learners.terms import require_few_terms
 from elsewise.estimators.networks.nodes import Neighbours
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class NetworkMethod(Method):
             raise DataError(f"{self.card.name} takes ew.NetworkData({kind.__name__}, edges), not {given}.")
         if not any(links and len(links.values) for links in (data.graph.edges, data.graph.hyperedges)):
             raise DataError(f"{self.card.name} needs links, and no edge joins two nodes. Check the edges.")
+        require_few_terms(data.graph.encoder, instead="NetworkData's sparse features")
         return data.graph
 
     def _sample(self, data: NetworkData) -> Sample:

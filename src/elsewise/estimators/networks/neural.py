@@ -25,7 +25,8 @@ from elsewise.core.storage import Stored, per_row
 from elsewise.core.threads import thread_limit
 from elsewise.engines.learners.folds import assign_folds
 from elsewise.engines.learners.nuisances import Nuisances
-from elsewise.engines.nn.estimator import INPUT_RANGE, OutcomeScale
+from elsewise.engines.nn.design import INPUT_RANGE
+from elsewise.engines.nn.estimator import OutcomeScale
 from elsewise.engines.nn.feeds import Batch, Feed, stratified
 from elsewise.engines.nn.graphs import padded_size
 from elsewise.engines.nn.layers import Heads, Tensor
@@ -95,7 +96,7 @@ class GraphEnsemble(Stored):
     constants: dict[str, Array]
     shape: tuple[int, ...] = ()
     parameters: tuple[dict[str, Array], ...] = ()
-    curves: pd.DataFrame | None = None
+    history: pd.DataFrame | None = None
     support: ArmSupport | None = None
     summaries: tuple[str, ...] = ()
     folds: Array | None = per_row()
@@ -147,7 +148,7 @@ class GraphNeuralFit(NodeFit):
         return plots.effects_plot(self.effects(), self.schema.outcome)
 
     def plot_training(self) -> "Figure":
-        return training_plot(self.ensemble.curves)
+        return training_plot(self.ensemble.history)
 
 
 @dataclass(frozen=True)
@@ -248,12 +249,12 @@ class GraphEstimator(NeuralSettings, NetworkMethod):
             )
 
         with thread_limit(1 if self.whole_graph and graph.t.size > MOST_NODES_SIDE_BY_SIDE else None):
-            networks, curves = self._train_ensemble(folds, prepare, self.random_state)
+            networks, history = self._train_ensemble(folds, prepare, self.random_state)
         ensemble = replace(
             ensemble,
             shape=shape,
             parameters=tuple(map(weights_of, networks)),
-            curves=curves,
+            history=history,
             support=rule,
             summaries=tuple(encoder.names[len(inputs.encoder.columns) :]),
             folds=folds,

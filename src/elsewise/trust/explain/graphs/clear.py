@@ -14,7 +14,7 @@ from elsewise.core.encoding import Encoder
 from elsewise.core.errors import DataError, SettingError, listing, require_between, require_choice, require_count
 from elsewise.core.terminal import Printable
 from elsewise.core.threads import progress
-from elsewise.engines.nn.estimator import inputs
+from elsewise.engines.nn.design import inputs
 from elsewise.trust.explain.graphs.drawing import changes_plot
 from elsewise.trust.explain.graphs.generator import Generator
 from elsewise.trust.explain.graphs.stacks import GRAPHS_PER_CALL, GraphList, in_blocks, learn_encoder

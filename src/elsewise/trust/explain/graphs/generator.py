@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from elsewise.engines.nn.estimator import INPUT_RANGE
+from elsewise.engines.nn.design import INPUT_RANGE
 from elsewise.engines.nn.feeds import Batch
 from elsewise.engines.nn.layers import MLP, Tensor
 from elsewise.engines.nn.trainer import Losses, Network, Player, Stage

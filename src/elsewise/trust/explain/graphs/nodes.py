@@ -17,7 +17,7 @@ from elsewise.core.encoding import Column, Encoder
 from elsewise.core.errors import DataError, SettingError, listing, require_count
 from elsewise.core.links import EdgeReader, Matrix, edge_table
 from elsewise.core.reading import find_column, read_table
-from elsewise.engines.nn.estimator import inputs
+from elsewise.engines.nn.design import inputs
 from elsewise.engines.nn.feeds import Batch, Feed
 from elsewise.engines.nn.graphs import AnyEdges, Edges, FixedEdges, GraphConvolution, gcn_matrix
 from elsewise.engines.nn.layers import Dense, Tensor

@@ -15,7 +15,7 @@ from elsewise.core.errors import DataError, listing, require_between, require_co
 from elsewise.core.network import NetworkData
 from elsewise.core.reading import find_column
 from elsewise.core.storage import FilePath, per_row, require_rows, save
-from elsewise.engines.nn.estimator import inputs
+from elsewise.engines.nn.design import inputs
 from elsewise.engines.nn.feeds import Feed
 from elsewise.engines.nn.trainer import apply
 from elsewise.trust.explain.graphs.nodes import NodeTable
