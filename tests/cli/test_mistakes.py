@@ -39,6 +39,7 @@ def files(run, monkeypatch):
         (f"{ANALYZE} --graph graph.md", "no file at 'graph.md'"),
         (f"{ANALYZE} --report {'a' * 300}", "too long"),
         (ANALYZE.replace("table", "~nobody-here"), "no file"),
+        (f"{ANALYZE} --scheduler local", "only Parquet"),
         (f"{AUDIT} --n-jobs 0", "n_jobs"),
         (f"{EXPLAIN} --random-state -1", "--random-state"),
         (f"{EXPLAIN} --features none", "--features is empty"),

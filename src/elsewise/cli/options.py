@@ -91,6 +91,8 @@ def cluster_client(options: dict[str, Any]) -> AbstractContextManager[Any]:
     if options["scheduler"] is None:
         refuse(options, ["workers", "memory_limit"], "needs --scheduler local")
         return nullcontext()
+    if (table := Path(options["table"])).is_file() and table.suffix.lower() not in (".parquet", ".pq"):
+        raise SettingError(f"--scheduler reads only Parquet. Convert {table.name!r}, or leave --scheduler out.")
     from elsewise.distributed import connect
 
     return connect(options["scheduler"], options["workers"], options["memory_limit"])

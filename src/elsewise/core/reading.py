@@ -71,7 +71,8 @@ def without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
         if not len(blank):
             return frame
         cells = frame.iloc[:, j].take(blank)
-        blank = blank[(cells.isna() | (cells.astype(str).str.strip() == "")).to_numpy(bool)]
+        spaces = cells.dtype.kind not in "biufMm" and cells.astype(str).str.strip() == ""
+        blank = blank[(cells.isna() | spaces).to_numpy(bool)]
     return frame[~np.isin(np.arange(len(frame)), blank)] if len(blank) else frame
 
 
