@@ -170,6 +170,8 @@ def test_drnet_gives_each_arm_a_curve(tmp_path):
     assert (best.arm == 1).mean() > 0.9 and best.dose.median() == pytest.approx(1 / 3, abs=0.1)
     with pytest.raises(ew.DataError, match="observed range of 'dose'"):
         fit.response(1.5, arm=1)
+    with pytest.raises(ew.SettingError, match="Use curves"):
+        fit.effects(rows)
     with pytest.raises(ew.DataError, match="itself a dose"):
         DRNet().fit(simulated.data(treatment_type="dose"))
     fit.plot().savefig(io.BytesIO(), format="svg")

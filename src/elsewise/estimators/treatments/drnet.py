@@ -1,7 +1,7 @@
 """The dose-response network: a head for each stretch of each arm's dose."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import equinox as eqx
 import jax
@@ -12,7 +12,7 @@ import pandas as pd
 from elsewise.core import plots
 from elsewise.core.arrays import Array, Label
 from elsewise.core.cells import label_key
-from elsewise.core.errors import DataError, require_count
+from elsewise.core.errors import DataError, SettingError, require_count
 from elsewise.core.fit import BalancedFit
 from elsewise.core.sample import Sample
 from elsewise.core.threads import thread_limit
@@ -80,6 +80,11 @@ class ArmDoseFit(BalancedFit, Trained):
         """Each row's predicted outcome under ``arm``, in a column per dose."""
         with thread_limit(self.origin.settings.get("n_jobs")):
             return self._model(arm).per_row(rows, doses, unseen)
+
+    def effects(self, rows: Any = None, arm: Label | None = None, *, unseen: str = "error") -> NoReturn:
+        raise SettingError(
+            "With arms, DRNet gives a curve per arm, and no effect per row. Use curves(rows, arm=...), or TARNet."
+        )
 
     def best_dose(self, rows: Any, *, better: str, unseen: str = "error") -> pd.DataFrame:
         """Each row's best ``arm``, among those that like rows get, with its ``dose`` and ``value``."""
