@@ -13,7 +13,7 @@ from elsewise.core.cells import MISSING, fold, read_numbers
 from elsewise.core.encoding import Column, Encoder
 from elsewise.core.errors import DataError
 from elsewise.core.ordering import row_ranks
-from elsewise.core.reading import find_column, read_table
+from elsewise.core.reading import find_column, read_table, without_blank_rows
 
 if TYPE_CHECKING:
     from elsewise.structure.scm.model import StructuralModel
@@ -26,10 +26,7 @@ def has_types(table: Any) -> bool:
 
 def read_rows(table: Any, expected: Iterable[Hashable]) -> pd.DataFrame:
     """The table without rows that hold nothing, or only spaces."""
-    frame = read_table(table, expected)
-    blank = (frame.notna().sum(axis=1) <= 1).to_numpy(copy=True)
-    blank[blank] = [all(pd.isna(c) or not fold(c) for c in row) for row in frame[blank].itertuples(index=False)]
-    return frame[~blank] if blank.any() else frame
+    return without_blank_rows(read_table(table, expected))
 
 
 def with_types(frame: pd.DataFrame, names: Iterable[Hashable], categorical: Iterable[Hashable] = ()) -> pd.DataFrame:
