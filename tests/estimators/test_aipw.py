@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 from sklearn.dummy import DummyClassifier, DummyRegressor
@@ -6,6 +7,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import elsewise as ew
 from benchmarks.suites.coverage import draw
+from elsewise.engines.learners.nuisances import Nuisances
 from elsewise.estimators import AIPW
 from tests.designs import as_data, confounded, expect_rate
 
@@ -68,3 +70,18 @@ def test_without_covariates_it_is_the_difference_in_means():
     frame = confounded(500, randomised=True)
     expected = frame.y[frame.t == 1].mean() - frame.y[frame.t == 0].mean()
     assert AIPW().fit(as_data(frame, covariates=[])).estimate().value == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "method", [AIPW(), ew.estimators.TMLE(), ew.estimators.TLearner()], ids=["AIPW", "TMLE", "TLearner"]
+)
+def test_a_confounder_of_many_small_levels_is_removed(method, monkeypatch):
+    rng = np.random.default_rng(0)
+    shop = rng.integers(500, size=4000)
+    standing = rng.normal(size=500)[shop]
+    t = standing + rng.logistic(size=4000) > 0
+    frame = pd.DataFrame({"shop": shop, "t": t, "y": 2 * t + standing + rng.normal(size=4000)})
+    found = method.fit(as_data(frame, covariates=["shop"], categorical=["shop"])).estimate()
+    assert found.low < 2 < found.high and found.se < 0.06
+    monkeypatch.setattr(Nuisances, "_level_offsets", lambda *_: {})
+    assert method.fit(as_data(frame, covariates=["shop"], categorical=["shop"])).estimate().low > 2

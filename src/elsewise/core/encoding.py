@@ -17,6 +17,7 @@ from elsewise.core.text import TextModel
 
 MISSING_LEVEL = "(missing)"
 MOST_DESIGN_CELLS = 1_000_000_000
+MOST_LEVELS_AS_INDICATORS = 32
 FEW_ROWS = 1_000
 _PLAIN_TYPES = {np.dtype(name) for name in ("bool", "int32", "int64", "float32", "float64")}
 
@@ -125,6 +126,12 @@ class Encoder(Stored):
         """The columns that a table of new rows must have."""
         sources = {topic: text.name for text in self.texts for topic in text.topic_names}
         return list(dict.fromkeys(sources.get(name, name) for name in self.names))
+
+    @property
+    def wide_categories(self) -> dict[int, int]:
+        """The number of levels of each category that has too many for indicators, by position."""
+        sizes = {j: len(column.levels) for j, column in enumerate(self.columns)}
+        return {j: size for j, size in sizes.items() if size > MOST_LEVELS_AS_INDICATORS}
 
     def find(self, name: str) -> int:
         """The position of a covariate."""

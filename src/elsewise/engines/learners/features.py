@@ -6,10 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from elsewise.core.arrays import Array
-from elsewise.core.encoding import Encoder
+from elsewise.core.encoding import MOST_LEVELS_AS_INDICATORS, Encoder
 from elsewise.core.storage import Stored
 
-MOST_LEVELS_AS_INDICATORS = 32
 MOST_COLUMNS_CURVED = 40
 # With more rows than this, trees find the curves for less.
 MOST_ROWS_CURVED = 30_000
@@ -44,7 +43,7 @@ class Features(Stored):
         curved = (
             continuous if len(continuous) <= MOST_COLUMNS_CURVED and np.count_nonzero(w) <= MOST_ROWS_CURVED else ()
         )
-        wide = {j: len(column.levels) for j, column in columns if len(column.levels) > MOST_LEVELS_AS_INDICATORS}
+        wide = encoder.wide_categories
         masses = [w * (folds != fold) for fold in range(folds.max() + 2)] if wide else []
         scores = {j: np.array([shrunken_means(x[:, j].astype(int), wide[j], y, mass) for mass in masses]) for j in wide}
         features = cls(encoder, binary, curved, scores)

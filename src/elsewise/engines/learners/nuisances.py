@@ -1,7 +1,7 @@
 """The models that most estimators need on the way to an effect, each fitted once per sample and shared."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -43,12 +43,17 @@ class PropensityModel(Stored):
 
 @dataclass(frozen=True)
 class OutcomeModel(Stored):
-    """For each arm, a share ``pooling`` of a model of all arms and the rest from a model of that arm alone."""
+    """For each arm, a share ``pooling`` of a model of all arms and the rest from a model of that arm alone.
+
+    ``offsets`` maps each wide category's position to what each fold's models leave unexplained of each level. They are
+    added out of fold only: they make a prediction noisier, but unbiased for its level.
+    """
 
     pooled: Model | None
     alone: tuple[Model | None, ...]
     pooling: tuple[float, ...]
     scale: tuple[float, float]
+    offsets: dict[int, Array] = field(default_factory=dict)
 
     def predict(self, x: Array, folds: Array | None = None) -> Array:
         columns = np.zeros((len(x), len(self.alone)))
@@ -57,7 +62,12 @@ class OutcomeModel(Stored):
                 columns[:, arm] += share * self.pooled.predict(_beside(x, arm), folds)
             if alone is not None:
                 columns[:, arm] += (1 - share) * alone.predict(x, folds)
-        return self.scale[0] + self.scale[1] * columns
+        outcomes = self.scale[0] + self.scale[1] * columns
+        return outcomes if folds is None else outcomes + self.level_offsets(x, folds)
+
+    def level_offsets(self, x: Array, folds: Array) -> Array:
+        shifts = (table[folds, x[:, j].astype(int)] for j, table in self.offsets.items())
+        return sum(shifts, np.zeros(len(x)))[:, None]
 
 
 @dataclass(frozen=True)
@@ -173,7 +183,26 @@ class Nuisances:
                 values[:, arm] = together if model is None else share * together + (1 - share) * values[:, arm]
             models.append(model)
             shares.append(share)
-        return Fitted(OutcomeModel(pooled, tuple(models), tuple(shares), (low, span)), low + span * values)
+        shrunken = OutcomeModel(pooled, tuple(models), tuple(shares), (low, span))
+        whole = replace(shrunken, offsets=self._level_offsets(shrunken))
+        return Fitted(whole, low + span * values + whole.level_offsets(sample.x, self.folds))
+
+    def _level_offsets(self, model: OutcomeModel) -> dict[int, Array]:
+        """Models shrink a level with few rows. If both of them did, the rest of its confounding would stay."""
+        sample, n_folds = self.sample, self.folds.max() + 1
+        sizes = sample.schema.encoder.wide_categories
+        offsets = {j: np.zeros((n_folds, size)) for j, size in sizes.items()}
+        for fold in range(n_folds if offsets else 0):
+            rows = np.flatnonzero(sample.observed & (self.folds != fold))
+            if not len(rows):
+                continue
+            x, w = sample.x[rows], sample.w[rows]
+            left = sample.y[rows] - model.predict(x, np.full(len(rows), fold))[np.arange(len(rows)), sample.t[rows]]
+            for j, table in offsets.items():
+                level = x[:, j].astype(int)
+                table[fold] = np.bincount(level, w * left, sizes[j]) / np.bincount(level, w, sizes[j]).clip(1e-300)
+                left -= table[fold, level]
+        return offsets
 
 
 @dataclass(frozen=True, kw_only=True)

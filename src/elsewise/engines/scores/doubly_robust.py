@@ -228,7 +228,8 @@ def effect_fit_fields(
     if not sample.n_arms:
         contrasts = slope_contrasts(nuisances, training.effect[:, 0], estimand)
     else:
-        if outcomes is None:
+        # Only the shared models are unbiased for the levels of a wide category.
+        if outcomes is None or sample.schema.encoder.wide_categories:
             propensity = nuisances.propensity().values
             mean = np.sum(propensity * nuisances.outcomes().values, axis=1)
             outcomes = outcomes_around(mean, propensity, training.effect, sample.schema.binary)
