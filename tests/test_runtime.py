@@ -54,7 +54,7 @@ def test_boosting_blas_and_kernels_share_one_budget(n_jobs, monkeypatch):
         def call(*arguments):
             with lock:
                 running[threading.get_ident()] = threads_of(*arguments)
-                spent[kind].append(sum(running.values()))
+                spent[kind].append((sum(running.values()), threading.current_thread() is not threading.main_thread()))
             try:
                 return work(*arguments)
             finally:
@@ -70,7 +70,10 @@ def test_boosting_blas_and_kernels_share_one_budget(n_jobs, monkeypatch):
     monkeypatch.setattr(growth, "grow_tree", counted("kernels", growth.grow_tree, blas_threads))
     with threadpoolctl.threadpool_limits(4):
         ew.estimators.CausalForest(n_trees=8, folds=2, n_jobs=n_jobs).fit(as_data(confounded(62_000)))
-    assert all(min(n_jobs, 2) <= max(counts) <= n_jobs for counts in spent.values())
+    for calls in spent.values():
+        counts, in_pool = zip(*calls, strict=True)
+        # Whether two calls overlap is the scheduler's whim, so only their being handed out is asked for.
+        assert max(counts) <= n_jobs and set(in_pool) == {n_jobs > 1}
 
 
 @posix

@@ -25,9 +25,9 @@ def run(bench):
             bench.report("  microseconds of worker time per row", 1e6 * found["worker_cpu_s"] / 50e6)
     if bench.wants("both"):
         with tempfile.TemporaryDirectory() as folder:
-            write_files(folder, 3)
-            report(bench, "3 million rows, cluster", cluster := bench.in_new_process(on_cluster, folder))
-            report(bench, "3 million rows, one machine", alone := bench.in_new_process(on_one_machine, folder))
+            write_files(folder, 2)
+            report(bench, "2 million rows, cluster", cluster := bench.in_new_process(on_cluster, folder))
+            report(bench, "2 million rows, one machine", alone := bench.in_new_process(on_one_machine, folder))
         bench.report("gap between them, in standard errors", abs(cluster["value"] - alone["value"]) / alone["se"])
         bench.report("seconds, against one machine", cluster["seconds"], alone["seconds"])
 

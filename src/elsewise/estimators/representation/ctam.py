@@ -20,7 +20,7 @@ from elsewise.engines.nn.trainer import Losses, Rival, Stage, apply
 from elsewise.estimators.representation.tarnet import TARNet
 
 RAMP_STEPS = 50
-MOST_DONORS_PER_ARM = 20_000
+MOST_DONORS_PER_ARM = 10_000
 
 
 class TreatmentAdversarial(TwoHeaded):
