@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import dask
@@ -17,6 +16,7 @@ from distributed import Client, KilledWorker, LocalCluster, default_client
 
 from elsewise.core.errors import DataError, FitError, SettingError, require_count
 from elsewise.core.folders import ParquetFolder, Part
+from elsewise.core.storage import as_path
 from elsewise.core.threads import progress, thread_count, thread_limit
 
 # A task then peaks at about half a gigabyte.
@@ -120,7 +120,7 @@ class Table:
     def __init__(self, table: Any, client: Client) -> None:
         self.client = client
         if isinstance(table, str | os.PathLike):
-            self.source = ParquetFolder.open(Path(table).expanduser())
+            self.source = ParquetFolder.open(as_path(table))
             self.header = self.source.header()
         elif dask.is_dask_collection(table) and hasattr(table, "columns"):
             self.source, self.header = table, pd.DataFrame(columns=table.columns)

@@ -1,7 +1,6 @@
 """Score a table on the cluster, and write it back as Parquet."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +11,7 @@ from elsewise.core.arrays import Label
 from elsewise.core.errors import SettingError, StorageError
 from elsewise.core.folders import as_frame
 from elsewise.core.reading import find_column
-from elsewise.core.storage import FilePath, atomic_path, load
+from elsewise.core.storage import FilePath, as_path, atomic_path, load
 from elsewise.distributed.cluster import Piece, Table, using
 from elsewise.study.scoring import Scorer
 
@@ -42,10 +41,10 @@ def predict(
         Default: Dask's current client, or else a local cluster (see `connect`).
     """
     scorer = Scorer.of(load(model) if isinstance(model, str | os.PathLike) else model, arm, unseen)
-    target = Path(output).expanduser().resolve()
+    target = as_path(output).resolve()
     if target.exists() and (target.is_file() or any(target.iterdir())):
         raise SettingError(f"{str(output)!r} exists already. Name a new folder, or remove that one.")
-    if isinstance(table, str | os.PathLike) and target.is_relative_to(Path(table).expanduser().resolve()):
+    if isinstance(table, str | os.PathLike) and target.is_relative_to(as_path(table).resolve()):
         raise SettingError(f"{str(output)!r} is inside the table's folder, and would become part of it. Name another.")
     with using(client) as cluster, atomic_path(target) as scratch:
         rows = Table(table, cluster)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from elsewise.core.arrays import Array
+from elsewise.core.balance import effective_size
 from elsewise.core.encoding import Column, Encoder
 from elsewise.core.errors import SettingError, require_between, require_choice, require_count
 from elsewise.core.fit import Origin
@@ -282,7 +283,7 @@ def _cell_table(cells: _Cells, exposure: Exposure) -> pd.DataFrame:
     lines = []
     for arm, level in np.ndindex(2, exposure.n_levels):
         w = cells.weights((arm, level), cells.possible(arm, level))
-        sizes = cells.members(arm, level).sum(), w.sum() ** 2 / (w @ w or 1)
+        sizes = cells.members(arm, level).sum(), effective_size(w)
         lines.append((cells.sample.schema.treatment.arms[arm], level, exposure.in_words(level), *sizes))
     return pd.DataFrame(lines, columns=["arm", "level", "exposure", "nodes", "effective_nodes"]).astype({"arm": str})
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from elsewise.core.arrays import Array
+from elsewise.core.balance import effective_size
 from elsewise.core.cells import require_numbers
 from elsewise.core.errors import DataError, OverlapError, listing
 from elsewise.engines.learners.folds import thin
@@ -87,10 +88,6 @@ class Exposure:
     def by_rating_alone(self) -> Array:
         """The part of the weights that a model of each pair's rating cannot do without."""
         return np.ones(len(self.weights)) if self.tilts is None else self.tilts[self.levels]
-
-
-def effective_size(weights: Array) -> float:
-    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
 
 
 def require_effective_size(weights: Array, fewest: int, what: str, remedy: str) -> float:
