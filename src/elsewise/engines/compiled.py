@@ -6,19 +6,27 @@ from pathlib import Path
 from typing import Any
 
 from numba import njit
+from numba.extending import register_jitable
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Compile on first use, release the GIL, and keep the result on disk if any folder can be written."""
 
+    options |= {"nogil": True, "no_cfunc_wrapper": True}
+
     def declare(function: Callable[..., Any]) -> Any:
         try:
-            return njit(nogil=True, cache=True, **options)(function)
+            return njit(cache=True, **options)(function)
         except RuntimeError:
             # Numba has tried the package's folder and the user's cache. A container may have neither.
-            return njit(nogil=True, **options)(function)
+            return njit(**options)(function)
 
     return declare
+
+
+def subroutine(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """For what only kernels call, and allocates nothing. Without wrappers or reference counts, it compiles faster."""
+    return register_jitable(_nrt=False, **options)
 
 
 def announce_compilation(compiled: Any) -> None:

@@ -76,19 +76,12 @@ def boost_folds(
         "verbosity": -1,
     }
 
+    # Binning costs more than boosting on a wide table. It reads no target, so the splits can share it.
+    binned = lightgbm.Dataset(table, y, weight=w, categorical_feature=categories, params=settings).construct()
+
     def begin(k: int) -> Any:
-        train, held = (
-            lightgbm.Dataset(
-                table[rows],
-                y[rows],
-                weight=w[rows],
-                init_score=starts[rows, k],
-                categorical_feature=categories,
-                params=settings,
-            )
-            for rows in splits[k]
-        )
-        return lightgbm.Booster(settings, train).add_valid(held.set_reference(train), "held out")
+        train, held = (binned.subset(rows.tolist()).construct().set_init_score(starts[rows, k]) for rows in splits[k])
+        return lightgbm.Booster(settings, train).add_valid(held, "held out")
 
     def advance(k: int) -> None:
         def record(predictions: Array, _: Any) -> tuple[str, float, bool]:

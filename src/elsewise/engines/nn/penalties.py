@@ -7,6 +7,8 @@ import numpy as np
 from elsewise.engines.nn.layers import Tensor, unit_length
 
 SINKHORN_ROUNDS = 10
+# Penalties that compare every pair of rows see so many of a batch, or their cost would grow with its square.
+PENALISED_ROWS = 128
 
 
 def outcome_loss(predicted: Tensor, y: Tensor, binary: Tensor) -> Tensor:
@@ -26,6 +28,11 @@ def own_column(table: Tensor, arm: Tensor) -> Tensor:
 
 def cross_entropy(logits: Tensor, arm: Tensor, w: Tensor) -> Tensor:
     return -weighted_mean(own_column(jax.nn.log_softmax(logits), arm), w)
+
+
+def penalised(values: Tensor) -> Tensor:
+    """At most `PENALISED_ROWS` lines, evenly spaced because a batch is in order of arm."""
+    return values[:: -(-len(values) // PENALISED_ROWS)]
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:

@@ -80,15 +80,10 @@ class Forest(Stored):
         solution = np.einsum("nab,nb->na", inverse, system[:, :size, size])
         residual = np.column_stack([-solution, np.ones(n)])
         wanted = range(size > 1, size)
-        variances = np.empty((n, len(wanted)))
-        for column, k in enumerate(wanted):
-            # A tree's pull on coefficient k is linear in its leaf's moments, with these loadings.
-            lever = np.column_stack([inverse[:, k], np.zeros(n)])
-            loadings = (lever[:, a] * residual[:, b] + lever[:, b] * residual[:, a]) / (1 + (a == b))
-            squares = np.zeros((n, 3))
-            traversal.bag_squares(self.moments, found, np.ascontiguousarray(loadings), squares)
-            variances[:, column] = little_bags_variance(*squares.T) * (2 * squares[:, 0]) ** 2
-        return solution[:, wanted], variances
+        levers, squares = np.ascontiguousarray(inverse[:, wanted]), np.zeros((n, len(wanted), 3))
+        traversal.bag_squares(self.moments, found, residual, levers, (0,) * size, squares)
+        n_pairs, between, within = squares.transpose(2, 0, 1)
+        return solution[:, wanted], little_bags_variance(n_pairs, between, within) * (2 * n_pairs) ** 2
 
 
 def little_bags_variance(n_pairs: Array, between: Array, within: Array) -> Array:
@@ -124,7 +119,7 @@ class TreeRows(NamedTuple):
             self.codes[:, column] = order[self.codes[:, column]]
 
 
-Grower = Callable[[TreeRows, int, int], Array]
+Grower = Callable[[TreeRows, int | None, int], Array]
 # Given a tree's splitting rows, its filling rows and ``grow(rows, rule, min_leaf)``: the nodes and the leaves' moments.
 Recipe = Callable[[TreeRows, TreeRows, Grower], tuple[Array, Array]]
 
@@ -189,7 +184,7 @@ def plant(
             part.rank(unordered, ranks)
         splits = np.zeros((growth.DEPTHS_COUNTED, n_columns), np.int32)
 
-        def grow(rows: TreeRows, rule: int, min_leaf: int) -> Array:
+        def grow(rows: TreeRows, rule: int | None, min_leaf: int) -> Array:
             return growth.grow_tree(*rows, rule, min_leaf, n_tried, ~tree_seeds[tree], splits).copy()
 
         return *recipe(splitting, filling, grow), ranks, splits

@@ -16,7 +16,7 @@ import numpy as np
 from numba import uint64
 
 from elsewise.core.arrays import Array
-from elsewise.engines.compiled import kernel
+from elsewise.engines.compiled import kernel, subroutine
 from elsewise.engines.trees.primitives import add_four, uniform
 
 # Each child keeps at least this share of the rows on either side of the node's mean treatment.
@@ -25,10 +25,11 @@ COARSEST_SHIFT = 5
 DEPTHS_COUNTED = 4
 # What a split maximises: the spread of the influence labels; the variance of the children's effects; that variance less
 # the cost of estimating them on as many new rows; or the purity of the arms.
-INFLUENCE, EFFECTS, HONEST_EFFECTS, PURITY = range(4)
+# Given None, Numba leaves the other rules out of what it compiles.
+INFLUENCE, EFFECTS, HONEST_EFFECTS, PURITY = None, 1, 2, 3
 
 
-@kernel(fastmath=True)
+@subroutine(fastmath=True)
 def sum_moments(z: Array, w: Array, rows: Array, out: Array) -> None:
     m = 0
     for a in range(z.shape[1] - 1):
@@ -40,7 +41,7 @@ def sum_moments(z: Array, w: Array, rows: Array, out: Array) -> None:
             m += 1
 
 
-@kernel(error_model="numpy")
+@subroutine(error_model="numpy")
 def _solve_node(moments: Array, swept: Array) -> bool:
     """Sweep the moments on (1, T): the last column becomes the regression of Y, and the rest minus the inverse."""
     size, m = len(swept), 0
@@ -63,7 +64,7 @@ def _solve_node(moments: Array, swept: Array) -> bool:
     return True
 
 
-@kernel(fastmath=True)
+@subroutine(fastmath=True)
 def _fill_histogram(
     codes: Array,
     z: Array,
@@ -92,7 +93,7 @@ def _fill_histogram(
             add_four(histogram, starts[line[columns[j]]] + 4 * np.int64(j), label, weight, below, above)
 
 
-@kernel(fastmath=True)
+@subroutine(fastmath=True)
 def _accumulate(histogram: Array, n_bins: int, stride: int) -> int:
     """Turn each bin into the sum of the bins up to it, and say where the last one, the node's total, starts."""
     for b in range(1, n_bins):
@@ -102,7 +103,7 @@ def _accumulate(histogram: Array, n_bins: int, stride: int) -> int:
     return (n_bins - 1) * stride
 
 
-@kernel(error_model="numpy")
+@subroutine(error_model="numpy")
 def _merit(sums: Array, rule: int) -> float:
     """A node's worth under an arm rule, from each arm's (weighted Y, weight, weighted Y squared, count)."""
     weight = sums[1] + sums[5]
@@ -139,7 +140,7 @@ def _arm_gains(
             gains[i] = _merit(left, rule) + _merit(right, rule) - unsplit
 
 
-@kernel(fastmath=True, error_model="numpy")
+@subroutine(fastmath=True, error_model="numpy")
 def _add_gains(histogram: Array, n_bins: int, width: int, min_leaf: int, gains: Array) -> None:
     """Add the gain of splitting after each bin of each column, or a large loss where a child would be too small."""
     end = _accumulate(histogram, n_bins, 4 * width)
@@ -156,7 +157,7 @@ def _add_gains(histogram: Array, n_bins: int, width: int, min_leaf: int, gains: 
         gains[i] += gain if allowed else np.float32(-1e30)
 
 
-@kernel()
+@subroutine()
 def _partition(codes: Array, rows: Array, column: int, threshold: int, spare: Array) -> int:
     """Move the left child's rows to the front, keeping their order, and count them."""
     n_left, n_right = uint64(0), uint64(0)
@@ -173,7 +174,7 @@ def _partition(codes: Array, rows: Array, column: int, threshold: int, spare: Ar
 
 @kernel(error_model="numpy")
 def grow_tree(
-    codes: Array, z: Array, w: Array, rule: int, min_leaf: int, n_tried: int, seed: int, splits_by_depth: Array
+    codes: Array, z: Array, w: Array, rule: int | None, min_leaf: int, n_tried: int, seed: int, splits_by_depth: Array
 ) -> Array:
     """Grow on all the given rows, trying ``n_tried`` random columns in each node. Counts its splits near the root."""
     n, n_columns = codes.shape
@@ -193,14 +194,15 @@ def grow_tree(
     spans[0, 0], spans[0, 1], spans[0, 2] = 0, n, 0
     sum_moments(z, w, rows, moments[0])
     # Depth first, so that a branch's rows stay in the processor's cache until it is finished.
-    waiting = np.zeros(capacity, np.int32)
+    waiting = np.empty(capacity, np.int32)
+    waiting[0] = 0
     n_nodes, n_leaves, n_waiting, draws = 1, 0, 1, 0
     while n_waiting:
         n_waiting -= 1
         node = waiting[n_waiting]
         start, stop, depth = spans[node, 0], spans[node, 1], spans[node, 2]
         own, best, shift, offset = rows[start:stop], -1, 0, 0
-        if len(own) >= 2 * smallest and (rule != INFLUENCE or _solve_node(moments[node], swept)):
+        if len(own) >= 2 * smallest and (rule is not None or _solve_node(moments[node], swept)):
             for j in range(n_tried if n_tried < n_columns else 0):
                 draws += 1
                 other = j + int(uniform(seed, draws) * (n_columns - j))
@@ -215,9 +217,9 @@ def grow_tree(
                 starts[code] = ((code + offset) >> shift) * 4 * n_tried
             for i in range(n_bins * n_tried):
                 gains[i] = 0
-            if rule != INFLUENCE:
+            if rule is not None:
                 _arm_gains(codes, z, w, own, columns, starts, histogram, n_bins, min_leaf, rule, gains)
-            for k in range(min(n_slopes, 1), n_slopes + 1 if rule == INFLUENCE else 0):
+            for k in range(min(n_slopes, 1), n_slopes + 1 if rule is None else 0):
                 for i in range(n_bins * n_tried * 4):
                     histogram[i] = 0
                 mean = moments[node, k] / moments[node, 0]

@@ -137,18 +137,37 @@ def gather_moments(
 
 
 @kernel(fastmath=True)
-def bag_squares(moments: Array, found: Array, loadings: Array, squares: Array) -> None:
-    """Per row, over the pairs of trees that hold it: their count, and the sums of squares between and within pairs.
+def bag_squares(moments: Array, found: Array, residual: Array, levers: Array, terms: tuple, squares: Array) -> None:
+    """Per row and lever, over the pairs of trees that hold it: their count, and the squares between and within pairs.
 
-    A tree's deviation is its leaf's moments times the row's ``loadings``.
+    A tree's deviation is ``lever @ M @ residual``, where ``M`` is its leaf's moments as a symmetric matrix. ``terms``
+    has an entry per coefficient. A tuple's length is part of its type, so the loops of a small model unroll.
     """
+    size = uint64(len(terms))
+    first, second = np.empty(len(terms)), np.empty(len(terms))
     for tree in range(0, len(found), 2):
         for row in range(uint64(found.shape[1])):
-            if found[tree, row] >= 0:
-                one, other, first, second = uint64(found[tree, row]), uint64(found[tree + 1, row]), 0.0, 0.0
-                for m in range(uint64(moments.shape[1])):
-                    first += loadings[row, m] * moments[one, m]
-                    second += loadings[row, m] * moments[other, m]
-                squares[row, 0] += 1
-                squares[row, 1] += (first + second) ** 2 / 4
-                squares[row, 2] += (first - second) ** 2 / 4
+            if found[tree, row] < 0:
+                continue
+            one, other, m = uint64(found[tree, row]), uint64(found[tree + 1, row]), uint64(0)
+            for a in range(size):
+                first[a] = second[a] = 0.0
+            for a in range(size):
+                own, others, start = 0.0, 0.0, m - a
+                for b in range(a, size + uint64(1)):
+                    own += moments[one, start + b] * residual[row, b]
+                    others += moments[other, start + b] * residual[row, b]
+                for b in range(a + uint64(1), size):
+                    first[b] += moments[one, start + b] * residual[row, a]
+                    second[b] += moments[other, start + b] * residual[row, a]
+                first[a] += own
+                second[a] += others
+                m += size + uint64(1) - a
+            for k in range(uint64(levers.shape[1])):
+                between = within = 0.0
+                for a in range(size):
+                    between += levers[row, k, a] * (first[a] + second[a])
+                    within += levers[row, k, a] * (first[a] - second[a])
+                squares[row, k, 0] += 1
+                squares[row, k, 1] += between**2 / 4
+                squares[row, k, 2] += within**2 / 4

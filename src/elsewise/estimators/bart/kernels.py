@@ -13,7 +13,7 @@ from numba import float32, uint8
 from numpy.random import Generator
 
 from elsewise.core.arrays import Array
-from elsewise.engines.compiled import kernel
+from elsewise.engines.compiled import kernel, subroutine
 
 DEEPEST = 6
 N_NODES = 2 ** (DEEPEST + 1)
@@ -111,6 +111,16 @@ def open_cuts(rules: Array, node: int, column: int, n_cuts: int) -> tuple[int, i
     return low, high
 
 
+@subroutine()
+def first_reaching(totals: Array, level: float) -> int:
+    """``np.searchsorted``, whose general form is slow to compile."""
+    low, high = 0, len(totals) - 1
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if totals[middle] < level else (low, middle)
+    return low
+
+
 @kernel(error_model="numpy")
 def move(
     rules: Array, leaves: Array, size: int, place: Array, sums: Array, codes: Array, n_cuts: Array,
@@ -147,7 +157,7 @@ def move(
     column, cut, right_pull, right_mass = 0, 255, 0.0, 0.0
     if not death:
         nudge = not birth and kind > 0.5 + BIRTH
-        column = rules[node] >> 8 if nudge else np.searchsorted(chances, rng.random() * chances[-1])
+        column = rules[node] >> 8 if nudge else first_reaching(chances, rng.random() * chances[-1])
         low, high = open_cuts(rules, node, column, n_cuts[column])
         if nudge:
             # Steps of every size, since the data may pin a cut to one code or hardly at all.
@@ -177,7 +187,7 @@ def move(
     return size + birth - death
 
 
-@kernel(error_model="numpy")
+@kernel(error_model="numpy", inline="always")
 def update_trees(
     trees: Trees, terms: Terms, term: int, rows: Rows, pull: Array, mass: Array, noise: float, rng: Generator
 ) -> None:

@@ -155,10 +155,9 @@ class AutoGComputation(NetworkMethod):
             raise DataError(f"{self.card.name} needs undirected edges. Set directed=False, or use ExposureMapping.")
         sample, links = self._exposure_known(graph, sample, Neighbours(graph.adjacency))[1], _links(graph)
         with thread_limit(self.n_jobs):
-            supported = support(Nuisances(sample, self.random_state))[1][:, 0]
             table, unfitted = self._table(graph, sample)
             rows = [self._rows(block, table, links) for block in unfitted.blocks]
-            table = np.nan_to_num(table)
+            table, supported = np.nan_to_num(table), support(Nuisances(sample, self.random_state))[1][:, 0]
             blocks = (block.fitted(table, links, each) for block, each in zip(unfitted.blocks, rows, strict=True))
             model = replace(unfitted, blocks=tuple(block.settled(table, links) for block in blocks))
             found = self._measures(model, table, links, rows, len(sample))

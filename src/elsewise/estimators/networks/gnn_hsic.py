@@ -13,10 +13,10 @@ from elsewise.core.network import Graph
 from elsewise.engines.nn.feeds import Batch
 from elsewise.engines.nn.graphs import FixedEdges, GraphConvolution, MessagePassing, gcn_matrix
 from elsewise.engines.nn.layers import Tensor
-from elsewise.engines.nn.penalties import scale_free, squared_distances
+from elsewise.engines.nn.penalties import PENALISED_ROWS, scale_free, squared_distances
 from elsewise.engines.nn.trainer import Losses
 from elsewise.estimators.networks.interference import InterferenceEstimator, InterferenceNetwork
-from elsewise.estimators.networks.neural import PENALISED_ROWS, GraphEnsemble, aggregator, padded_links
+from elsewise.estimators.networks.neural import GraphEnsemble, aggregator, padded_links
 
 
 def hsic(rows: Tensor, arm: Tensor) -> Tensor:

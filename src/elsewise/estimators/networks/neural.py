@@ -30,7 +30,7 @@ from elsewise.engines.nn.estimator import OutcomeScale
 from elsewise.engines.nn.feeds import Batch, Feed, stratified
 from elsewise.engines.nn.graphs import padded_size
 from elsewise.engines.nn.layers import Heads, Tensor
-from elsewise.engines.nn.penalties import imbalance, outcome_loss, own_column, weighted_mean
+from elsewise.engines.nn.penalties import PENALISED_ROWS, imbalance, outcome_loss, own_column, weighted_mean
 from elsewise.engines.nn.settings import NeuralSettings, training_plot
 from elsewise.engines.nn.trainer import Losses, Network, weights_of, with_weights
 from elsewise.engines.scores.overlap import ArmSupport, assess, membership, support
@@ -40,8 +40,6 @@ from elsewise.estimators.networks.nodes import Neighbours, NodeInputs, describe
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Penalties that compare pairs of nodes see so many, drawn afresh each step.
-PENALISED_ROWS = 128
 # Past this many nodes, networks that hold a state for every node are trained one at a time.
 MOST_NODES_SIDE_BY_SIDE = 100_000
 

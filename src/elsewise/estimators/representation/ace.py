@@ -10,7 +10,7 @@ from elsewise.core.errors import require_choice
 from elsewise.engines.nn.arms import ArmNetwork, Shape
 from elsewise.engines.nn.feeds import Batch
 from elsewise.engines.nn.layers import Tensor
-from elsewise.engines.nn.penalties import DISTANCES, squared_distances
+from elsewise.engines.nn.penalties import DISTANCES, penalised, squared_distances
 from elsewise.engines.nn.trainer import Losses
 from elsewise.estimators.representation.cfr import Balanced
 from elsewise.estimators.representation.site import propensity_similarity
@@ -27,7 +27,7 @@ def similarity_divergence(representation: Tensor, propensity: Tensor) -> Tensor:
 
 class AdaptivelySimilar(Balanced):
     def penalties(self, representation: Tensor, batch: Batch) -> Losses:
-        divergence = similarity_divergence(representation, batch["propensity"][:, 1])
+        divergence = similarity_divergence(penalised(representation), penalised(batch["propensity"][:, 1]))
         return super().penalties(representation, batch) | {"similarity": divergence}
 
 

@@ -15,7 +15,7 @@ from elsewise.engines.neighbors.matcher import Matcher
 from elsewise.engines.nn.arms import ArmNetwork, Shape, TwoHeaded, treatment_loss
 from elsewise.engines.nn.feeds import Batch
 from elsewise.engines.nn.layers import MLP, Tensor, unit_length
-from elsewise.engines.nn.penalties import weighted_mean
+from elsewise.engines.nn.penalties import penalised, weighted_mean
 from elsewise.engines.nn.trainer import Losses, Rival, Stage, apply
 from elsewise.estimators.representation.tarnet import TARNet
 
@@ -40,12 +40,12 @@ class TreatmentAdversarial(TwoHeaded):
         return {"critic": sum(treatment_loss(logs, batch) for logs in self.guesses(batch["x"]))}
 
     def penalties(self, representation: Tensor, batch: Batch) -> Losses:
-        y, arm, w = batch["y"], batch["arm"], batch["w"]
-        errors = (representation @ representation.T - jnp.exp(-((y[:, None] - y) ** 2))) ** 2
+        rows, y, arm, w = map(penalised, (representation, batch["y"], batch["arm"], batch["w"]))
+        errors = (rows @ rows.T - jnp.exp(-((y[:, None] - y) ** 2))) ** 2
         # What the critic gains from the representation predicts the arm and not the outcome. An encoder that merely
         # raised the critic's loss would flip that information back and forth, and never drop it.
         informed, blind = self.guesses(batch["x"])
-        gain = weighted_mean(jnp.sum(jnp.exp(informed) * (informed - blind), axis=1), w * batch["arm_weight"])
+        gain = weighted_mean(jnp.sum(jnp.exp(informed) * (informed - blind), axis=1), batch["w"] * batch["arm_weight"])
         return {
             "similarity": weighted_mean(errors.ravel(), ((arm[:, None] == arm) * w[:, None] * w).ravel()),
             "deception": gain * jnp.minimum(batch["step"] / RAMP_STEPS, 1),

@@ -1,5 +1,6 @@
 """Sequences of choices, as a graph of all their paths."""
 
+import math
 from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,9 @@ from elsewise.estimators.treatments.combinations import CombinationFit, Combinat
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+LEAVES_TRAINED_AT_ONCE = 256
+LEAVES_PREDICTED_AT_ONCE = 8192
 
 
 class Gate(eqx.Module):
@@ -56,42 +60,57 @@ class PathNetwork(Network):
     decoder: Dense
 
     def outcome(self, x: Tensor) -> Tensor:
-        return self.head(self._nodes(x)[-1])[:, :, 0]
+        def of_row(row: Tensor) -> Tensor:
+            return self.head(self._nodes(self.encoder(row[None]))[-1])[0, :, 0]
+
+        return jax.lax.map(of_row, x, batch_size=min(len(x), self._rows_that_fit(LEAVES_PREDICTED_AT_ONCE)))
 
     def losses(self, batch: Batch) -> Losses:
-        nodes, w = self._nodes(batch["x"]), batch["w"]
-        rows, width = len(w), nodes[0].shape[-1]
-        stage, log_chance = jnp.zeros(rows), jnp.zeros((rows, 1))
-        for number, (states, options) in enumerate(zip(nodes[1:], self.choices, strict=True)):
-            guesses = self.guesses(states)
-            stage -= jax.nn.log_softmax(guesses[:, :, 1:])[:, :, number].mean(axis=1) / len(self.choices)
-            among_siblings = jax.nn.log_softmax(guesses[:, :, 0].reshape(rows, -1, len(options)))
-            log_chance = (log_chance[:, :, None] + among_siblings).reshape(rows, -1)
+        roots = self.encoder(batch["x"])
+        leaves, log_chance = self._follow(roots, batch["path"])
+        # The other two tasks need a row's whole tree. A batch is in random order, so its first rows are a fair sample.
+        few = slice(self._rows_that_fit(LEAVES_TRAINED_AT_ONCE))
+        nodes, w = self._nodes(roots[few]), batch["w"][few]
+        stage = sum(
+            -jax.nn.log_softmax(self.guesses(states)[:, :, 1:])[:, :, number].mean(axis=1) / len(self.choices)
+            for number, states in enumerate(nodes[1:])
+        )
         # The way back starts from the leaves alone, so they must keep what the covariates held.
         back = nodes[-1]
         for options in reversed(self.choices):
-            children = back.reshape(rows, -1, len(options), width).mean(axis=2)
+            children = back.reshape(len(w), -1, *options.shape).mean(axis=2)
             back = self.backward(children, children)
         return {
-            "factual": self._factual(nodes[-1], batch),
+            "factual": self._factual(leaves, batch),
             "stage": weighted_mean(stage, w),
-            "path": -weighted_mean(own_column(log_chance, batch["path"]), w),
-            "reconstruction": weighted_mean(jnp.mean((self.decoder(back[:, 0]) - batch["x"]) ** 2, axis=1), w),
+            "path": -weighted_mean(log_chance, batch["w"]),
+            "reconstruction": weighted_mean(jnp.mean((self.decoder(back[:, 0]) - batch["x"][few]) ** 2, axis=1), w),
         }
 
     def held_out_loss(self, batch: Batch) -> Tensor:
-        return self._factual(self._nodes(batch["x"])[-1], batch)
+        return self._factual(self._follow(self.encoder(batch["x"]), batch["path"])[0], batch)
 
-    def _nodes(self, x: Tensor) -> list[Tensor]:
+    def _rows_that_fit(self, n_leaves: int) -> int:
+        return max(n_leaves // math.prod(map(len, self.choices)), 1)
+
+    def _nodes(self, roots: Tensor) -> list[Tensor]:
         """The root's states and then each stage's, as (rows, prefixes, width)."""
-        nodes = [self.encoder(x)[:, None]]
+        nodes = [roots[:, None]]
         for options in self.choices:
-            nodes.append(self.forward(nodes[-1][:, :, None], options).reshape(len(x), -1, nodes[0].shape[-1]))
+            nodes.append(self.forward(nodes[-1][:, :, None], options).reshape(len(roots), -1, roots.shape[1]))
         return nodes
 
+    def _follow(self, states: Tensor, path: Tensor) -> tuple[Tensor, Tensor]:
+        """The leaf of each row's own path, and the log of that path's chance."""
+        log_chance = 0
+        for options, taken in zip(self.choices, jnp.unravel_index(path, tuple(map(len, self.choices))), strict=True):
+            siblings = self.forward(states[:, None], options)
+            log_chance += own_column(jax.nn.log_softmax(self.guesses(siblings)[:, :, 0]), taken)
+            states = jnp.sum(siblings * jax.nn.one_hot(taken, len(options))[:, :, None], axis=1)
+        return states, log_chance
+
     def _factual(self, leaves: Tensor, batch: Batch) -> Tensor:
-        outcome = self.head(leaves[jnp.arange(len(leaves)), batch["path"]])[:, 0]
-        return weighted_mean(outcome_loss(outcome, batch["y"], batch["binary"]), batch["w"])
+        return weighted_mean(outcome_loss(self.head(leaves)[:, 0], batch["y"], batch["binary"]), batch["w"])
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
