@@ -1,7 +1,7 @@
 """Every method in the catalogue and every command, at three sizes and on awkward shapes, with peak memory.
 
 Times are CPU seconds on one thread. ``pause`` is the longest wait that Ctrl-C would have had, and ``one row`` is in
-milliseconds. A case is stopped at two minutes, and has 8 GB. ``--only`` takes methods, families, shapes and "commands".
+milliseconds. A case is stopped at 5 minutes, and has 8 GB. ``--only`` takes methods, families, shapes and "commands".
 This suite needs Linux.
 """
 
@@ -16,6 +16,7 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import elsewise as ew
@@ -26,7 +27,7 @@ from elsewise.core.threads import thread_limit
 SIZES = [600, 5_000, 50_000]
 # The rows that a shape needs to make sense.
 SHAPE_ROWS = {"5,000 levels": 20_000, "1% treated": 20_000}
-MOST_SECONDS = 120
+MOST_SECONDS = 300
 MOST_BYTES = 8 * 10**9
 COLUMNS = ["fit", "pause", "predict", "one row", "save", "load", "file MB", "peak GB"]
 
@@ -73,15 +74,26 @@ def one_case(card, n, shape):
 
     with watched(figures), tempfile.TemporaryDirectory() as folder:
         fit = timed("fit", lambda: answered(estimator.fit(*arguments)))
-        if rows is not None and "effects" in card.gives and card.name != "SIN":
-            arm = {"arm": 1} if shape == "25 arms" else {}
-            timed("predict", lambda: fit.effects(rows, **arm))
-            fit.effects(row := rows.head(1), **arm)
-            timed("one row", lambda: [fit.effects(row, **arm) for _ in range(5)], 200)
+        if rows is not None and (predict := predictor(card, fit, shape)):
+            timed("predict", lambda: predict(rows))
+            predict(row := rows.head(1))
+            timed("one row", lambda: [predict(row) for _ in range(5)], 200)
         timed("save", lambda: fit.save(Path(folder) / "fit.ew"))
         timed("load", lambda: ew.load(Path(folder) / "fit.ew"))
         figures["file MB"] = (Path(folder) / "fit.ew").stat().st_size / 1e6
     return figures | {"peak GB": int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e6}
+
+
+def predictor(card, fit, shape):
+    """What the fit says of new rows, if anything."""
+    if card.name == "SIN":
+        return partial(fit.effects, arm=[1, 1, 1])
+    if card.name == "SequentialPaths":
+        return fit.outcomes
+    arm = {"arm": 1} if shape == "25 arms" else {}
+    if card.name == "DRNet" and fit.schema.treatment.arms:
+        return partial(fit.curves, **arm)
+    return partial(fit.effects, **arm) if "effects" in card.gives else None
 
 
 def answered(fit):

@@ -134,6 +134,14 @@ def test_vcnet_is_smooth_where_drnet_jumps():
     fit.plot_training().savefig(io.BytesIO(), format="svg")
 
 
+def test_every_weight_of_vcnets_head_is_a_spline_of_the_dose():
+    rng, doses = np.random.default_rng(0), np.array([0.1, 0.45, 0.8])
+    layer, x, basis = vcnet.VaryingDense(4, 2, rng), rng.normal(size=(3, 4)), vcnet.splines(doses, vcnet.N_SPLINES)
+    layer.varying.weight[:] = rng.normal(size=layer.varying.weight.shape)
+    weights = layer.steady.weight + np.einsum("rk,iko->rio", basis, layer.varying.weight.reshape(4, -1, 2))
+    np.testing.assert_allclose(layer(x, basis), np.einsum("ri,rio->ro", x, weights), atol=1e-5)
+
+
 def test_targeting_repairs_a_head_that_cannot_see_the_covariates(monkeypatch):
     outcome = vcnet.VaryingNetwork._outcome
     monkeypatch.setattr(vcnet.VaryingNetwork, "_outcome", lambda self, z, dose: outcome(self, 0 * z, dose))

@@ -87,6 +87,16 @@ def test_each_penalty_lowers_what_it_measures(method, simulate, penalty):
     assert on < 0.7 * off
 
 
+@pytest.mark.parametrize(("method", "half"), [(GNNHSIC, 0), (GNNHSIC, 1), (HyperSCI, 0), (HyperSCI, 1)])
+def test_both_the_code_and_the_summary_are_penalised(method, half):
+    rng, arm = np.random.default_rng(0), np.arange(60) % 2
+    network, noise = method(width=4).network((8,), rng), rng.normal(size=(60, 9))
+    penalties = jax.jit(lambda rows: network.penalties(rows, {"arm": arm, "w": np.ones(60)}))
+    before, after = penalties(noise), penalties(noise + 5 * np.outer(arm, np.arange(9) // 4 == half))
+    risen = [name for name in before if after[name] > 1.2 * before[name]]
+    assert risen == [["hsic", "neighbour_hsic"][half] if method is GNNHSIC else "imbalance"]
+
+
 def test_hsic_is_the_trace_formula():
     rng = np.random.default_rng(0)
     arm = rng.integers(2, size=40)

@@ -48,6 +48,15 @@ def test_weights_remove_the_confounding_by_degree_in_an_experiment_and_isolated_
     assert (fit.cells.effective_nodes < fit.cells.nodes).all()
 
 
+def test_friends_who_are_treated_together_do_not_pass_spillover_off_as_a_direct_effect():
+    rng = np.random.default_rng(0)
+    t = (rng.random((2000, 1)) < 0.5) ^ (rng.random((2000, 2)) < 0.1)
+    y = 2 * t + t[:, ::-1] + rng.normal(size=t.shape)
+    assert y[t].mean() - y[~t].mean() > 2.5
+    fit = ExposureMapping(adjust_outcome=False).fit(as_network(t.ravel(), y.ravel(), np.arange(4000).reshape(-1, 2)))
+    assert values(fit) == pytest.approx([2, 1, 3], abs=0.2)
+
+
 def test_neighbours_covariates_are_adjusted_for_at_each_kind_of_exposure():
     simulated = network_spillover(random_graph(4000, 30), threshold=0.5)
     exposed, y = simulated.truth.spillover > 0, simulated.table.outcome

@@ -95,6 +95,9 @@ def test_on_a_binary_vector_it_agrees_with_the_r_learner():
     fit = SIN(n_networks=2).fit(as_data(frame, treatment=["t"], treatment_type="vector"))
     effects = fit.effects(frame, {"t": 1}, [0])
     assert rmse(effects.effect, RLearner().fit(as_data(frame)).effects(frame).effect) < 0.3
+    # The mean outcome holds the effect of the usual treatment, which only the expected embedding takes out again.
+    untreated = 1.5 * frame.age + frame.income + (frame.region == "north")
+    assert rmse(fit.outcomes(frame, {"none": [0]}).none, untreated) < 0.3
     assert effects.supported.mean() > 0.8 and not fit.effects(frame, [9], [0]).supported.any()
     assert "extrapolation" in fit.estimate([9]).notes[0]
     assert fit.summary().value[0] == pytest.approx(2, abs=0.2)

@@ -43,6 +43,11 @@ def test_hidden_confounding_takes_the_route_that_is_left(extra, expected):
     assert abs(estimate.value - 2) < 3 * estimate.se < 0.8
 
 
+def test_a_study_that_cannot_give_a_rule_says_so():
+    study = ew.analyze(data_of(table(confounding=1.0)), graph=f"{BASE}; t <-> y; t -> y", better="higher")
+    assert study.policy is None and "There is no rule" in str(study)
+
+
 def test_a_node_outside_the_pool_is_hidden_but_a_constant_or_a_copy_is_not():
     frame, graph = table().assign(site=1, years=lambda rows: rows.Age), "{site years} -> {t y}; t -> y"
     assert follow_graph(data_of(frame), graph)[0].covariates == ["Age"]

@@ -11,7 +11,7 @@ from statsmodels.stats.proportion import confint_proportions_2indep, proportion_
 import elsewise as ew
 from elsewise.datasets import berkeley_admissions
 from elsewise.trust import audit
-from elsewise.trust.fairness import rates
+from elsewise.trust.fairness import decomposition, rates
 
 LABELS = pd.Index(list("abcd"))
 
@@ -124,6 +124,18 @@ def test_each_part_follows_its_edge(edges, truth):
     parts = audit(routes(3000, **edges), sensitive="x", decision="y", **options).decomposition
     assert parts.value.iloc[1:].sum() == pytest.approx(parts.value.iloc[0])
     assert (np.abs(parts.value.iloc[1:] - truth) < 3 * parts.se.iloc[1:]).all() and (parts.se < 0.07).all()
+
+
+def test_the_split_survives_a_useless_model_of_the_decision(monkeypatch):
+    cross_fit = decomposition.cross_fit
+
+    def blind(x, encoder, y, w, folds, *, binary, **options):
+        return cross_fit(x, encoder, y, w, folds, binary=True, **options) if binary else (None, np.zeros(len(y)))
+
+    monkeypatch.setattr(decomposition, "cross_fit", blind)
+    options = {"confounders": "z", "mediators": "w", "reference": 0, "features": []}
+    parts = audit(routes(6000), sensitive="x", decision="y", **options).decomposition
+    assert (np.abs(parts.value.iloc[1:] - [1, 1, 0.6]) < 3 * parts.se.iloc[1:]).all() and (parts.se < 0.15).all()
 
 
 def test_a_gap_is_not_split_without_overlap_or_under_hidden_confounding():

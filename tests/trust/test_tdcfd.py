@@ -41,6 +41,16 @@ def test_curves_show_causes_and_not_companions(fitted):
     assert model.best_values_.value["job"] == "pilot" and 0 <= model.best_values_.value["age"] <= 1.1
 
 
+def test_the_classifier_learns_from_each_folds_own_curves():
+    class Recorder(LogisticRegression):
+        def fit(self, inputs, y):
+            self.n_values_ = pd.DataFrame(inputs).nunique().tolist()
+            return super().fit(inputs, y)
+
+    x, y, _ = borrowers(3000)
+    assert TDCFD(estimator=Recorder(), n_jobs=1).fit(x[["job"]], y).estimator_.n_values_ == [3 * x.job.nunique()]
+
+
 def test_it_predicts_nearly_as_well_as_the_truth(fitted):
     new, y, chance = borrowers(4000, seed=1)
     assert roc_auc_score(y, fitted[2].predict_proba(new)[:, 1]) > roc_auc_score(y, chance) - 0.01

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 BALANCE_GAP = 0.1
 
+NO_RULE = "There is no rule for whom to treat: one needs a treatment with arms, and no instruments or mediators."
+
 
 def outcome_name(schema: Schema) -> str:
     return f"the chance that {schema.outcome} is {schema.event or 1}" if schema.binary else schema.outcome
@@ -133,9 +135,9 @@ def notes(study: "Study") -> list[str]:
     used = f"{min(estimate.n for estimate in estimates):,} of {study.fit.schema.n_given:,} rows were used."
     narrowed = [f"{study.narrowed} So the answer is for a narrower population."] if study.narrowed else []
     checked = [f"The robustness checks ran on {study.n_checked:,} rows drawn at random."] if study.n_checked else []
-    return list(
-        dict.fromkeys([used, *narrowed, *checked, *(note for estimate in estimates for note in estimate.notes)])
-    )
+    ruleless = [NO_RULE] if study.better and study.policy is None else []
+    own = [note for estimate in estimates for note in estimate.notes]
+    return list(dict.fromkeys([used, *narrowed, *checked, *ruleless, *own]))
 
 
 def table(study: "Study") -> pd.DataFrame:

@@ -19,9 +19,19 @@ def mean_loss(margin: Array, y: Array, w: Array, binary: bool) -> float:
 
 
 def penalised_fit(
-    design: Array, y: Array, w: Array, binary: bool, variances: Array, centre: Array, start: Array | None = None
+    design: Array,
+    y: Array,
+    w: Array,
+    binary: bool,
+    variances: Array,
+    centre: Array,
+    start: Array | None = None,
+    known: tuple[Array, Array] | None = None,
 ) -> Array:
-    """The posterior mode of the coefficients under independent normal priors (unit noise, if not binary)."""
+    """The posterior mode of the coefficients under independent normal priors (unit noise, if not binary).
+
+    ``known`` is the `_quadratic` at ``start``, if the caller has it.
+    """
 
     def objective(b: Array) -> float:
         return mean_loss(design @ b, y, w, binary) * w.sum() + 0.5 * float(np.sum((b - centre) ** 2 / variances))
@@ -29,8 +39,8 @@ def penalised_fit(
     coefficients = centre if start is None else start
     current = objective(coefficients)
     for _ in range(200):
-        curvature, slope = _quadratic(design, y, w, binary, coefficients)
-        slope -= (coefficients - centre) / variances
+        curvature, slope = known or _quadratic(design, y, w, binary, coefficients)
+        slope, known = slope - (coefficients - centre) / variances, None
         step = np.linalg.solve(curvature + np.diag(1 / variances), slope)
         if not binary or step @ slope < 1e-3:
             return coefficients + step
@@ -54,11 +64,11 @@ def adaptive_posterior(design: Array, y: Array, w: Array, binary: bool, groups: 
     coefficients = np.zeros(design.shape[1])
     share = (w @ y + 0.5) / (w.sum() + 1)
     coefficients[0] = np.log(share / (1 - share)) if binary else 0.0
-    noise, total_squares = 1.0, w @ y**2
+    noise, total_squares, known = 1.0, w @ y**2, None
     for _ in range(3 if binary else 1):
         if binary:
-            coefficients = penalised_fit(design, y, w, True, variances, np.zeros_like(variances), coefficients)
-        curvature, slope = _quadratic(design, y, w, binary, coefficients)
+            coefficients = penalised_fit(design, y, w, True, variances, np.zeros_like(variances), coefficients, known)
+        curvature, slope = known = _quadratic(design, y, w, binary, coefficients)
         pull = slope + curvature @ coefficients
         for _ in range(4 if binary else 12):
             covariance = np.linalg.inv(curvature / noise + np.diag(1 / variances))
@@ -71,7 +81,7 @@ def adaptive_posterior(design: Array, y: Array, w: Array, binary: bool, groups: 
             own = (mode[1:] ** 2 + POOLING * common) / (determined[1:] + POOLING)
             variances[1:] = np.clip(own, floor, LARGEST_VARIANCE)
     if binary:
-        mode = penalised_fit(design, y, w, True, variances, np.zeros_like(variances), coefficients)
+        mode = penalised_fit(design, y, w, True, variances, np.zeros_like(variances), coefficients, known)
     return mode, covariance, noise / variances
 
 

@@ -117,6 +117,11 @@ class Matcher:
         donors, tree = self._index
         return Links(sites, donors, *tree.nearest(queries, k))
 
+    def nearest_to(self, points: Array, k: int) -> Links:
+        """The same for new ``points``, each a unit."""
+        donors, tree = self._index
+        return Links(Sites.apart(np.arange(len(points))), donors, *tree.nearest(points, k))
+
     def greedy(self, units: Array, k: int) -> Links:
         """In ``k`` rounds, each unit in turn takes the nearest free donor. Of equal donors, the first is taken."""
         donors, tree = self._index

@@ -30,6 +30,18 @@ def cross_entropy(logits: Tensor, arm: Tensor, w: Tensor) -> Tensor:
     return -weighted_mean(own_column(jax.nn.log_softmax(logits), arm), w)
 
 
+def normal_parameters(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    """A diagonal normal's means, and its log standard deviations, held where they cannot overflow."""
+    mean, log_sd = jnp.split(outputs, 2, axis=-1)
+    return mean, 4 * jnp.tanh(log_sd / 4)
+
+
+def normal_divergence(mean: Tensor, log_sd: Tensor, prior_mean: Tensor = 0.0, prior_log_sd: Tensor = 0.0) -> Tensor:
+    """The Kullback-Leibler divergence of each row's diagonal normal from the prior."""
+    squares = (jnp.exp(2 * log_sd) + (mean - prior_mean) ** 2) * jnp.exp(-2 * prior_log_sd)
+    return jnp.sum(prior_log_sd - log_sd + (squares - 1) / 2, axis=-1)
+
+
 def penalised(values: Tensor) -> Tensor:
     """At most `PENALISED_ROWS` lines, evenly spaced because a batch is in order of arm."""
     return values[:: -(-len(values) // PENALISED_ROWS)]

@@ -13,7 +13,7 @@ from elsewise.core import plots
 from elsewise.core.arrays import Array
 from elsewise.core.cells import read_labels
 from elsewise.core.checks import require_enough
-from elsewise.core.errors import DataError, listing, require_choice, require_count
+from elsewise.core.errors import DataError, require_choice, require_count
 from elsewise.core.network import Graph, NetworkData
 from elsewise.core.panel import PanelData
 from elsewise.core.sample import LeftOut, Sample, Schema
@@ -271,8 +271,6 @@ class DNDC(GraphEstimator):
 
     def new_graph(self, data: Any, ensemble: GraphEnsemble) -> Graph:
         graph, times = self._graph(data, PanelData), ensemble.constants["times"]
-        if data.data.treatments[0].arms != (fitted := ensemble.origin.schema.treatment).arms:
-            raise DataError(f"{fitted.name!r} must have the arms {listing(fitted.arms)}, the first as the control.")
         if not np.array_equal(np.asarray(graph.times), times[: graph.t.shape[1]]):
             raise DataError(
                 f"The panel must have the {len(times)} periods that the model was fitted to, or the first of them."

@@ -19,7 +19,7 @@ from elsewise.engines.nn.arms import Shape
 from elsewise.engines.nn.estimator import Members, NeuralEstimator, NeuralOutcomeFit
 from elsewise.engines.nn.feeds import Batch
 from elsewise.engines.nn.layers import MLP, SCALAR_PACE, Heads, Tensor
-from elsewise.engines.nn.penalties import cross_entropy, outcome_loss, own_column, weighted_mean
+from elsewise.engines.nn.penalties import cross_entropy, normal_divergence, outcome_loss, own_column, weighted_mean
 from elsewise.engines.nn.trainer import Losses, Network
 from elsewise.engines.scores import overlap, solver
 
@@ -73,7 +73,7 @@ class Autoencoder(Network):
         return {
             "proxies": weighted_mean(proxies, w),
             "arm and outcome": arm_and_outcome(decoded[:, :2], self.heads(z), self.y_noise),
-            "divergence": weighted_mean(jnp.sum((mean**2 + jnp.exp(2 * log_sd) - 1) / 2 - log_sd, axis=1), w),
+            "divergence": weighted_mean(normal_divergence(mean, log_sd), w),
             "guide": arm_and_outcome(guessed[:, :2], guessed[:, 2:], self.guide_noise),
         }
 

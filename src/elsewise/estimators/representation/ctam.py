@@ -1,6 +1,7 @@
 """Conditional treatment-adversarial matching."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import jax
@@ -62,10 +63,12 @@ class EmbeddedDonors(Stored):
     w: Array
     n_neighbors: int
 
+    @cached_property
+    def _matchers(self) -> list[Matcher]:
+        return [Matcher(self.points, np.flatnonzero(self.arm == code)) for code in (0, 1)]
+
     def predict(self, representation: Array) -> Array:
-        points = np.vstack([self.points, representation])
-        rows = np.arange(len(self.points), len(points))
-        links = [Matcher(points, np.flatnonzero(self.arm == code)).nearest(rows, self.n_neighbors) for code in (0, 1)]
+        links = [matcher.nearest_to(representation, self.n_neighbors) for matcher in self._matchers]
         return np.column_stack([each.mean(self.w * self.y) / each.mean(self.w) for each in links])
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from elsewise.engines.nn.design import INPUT_RANGE
 from elsewise.engines.nn.feeds import Batch
 from elsewise.engines.nn.layers import MLP, Tensor
+from elsewise.engines.nn.penalties import cross_entropy, normal_divergence, normal_parameters
 from elsewise.engines.nn.trainer import Losses, Network, Player, Stage
-from elsewise.trust.explain.graphs.training import cross_entropy, normal_divergence
 from elsewise.trust.explain.graphs.whole import Embedding, GraphNetwork
 
 N_LATENTS = 16
@@ -93,8 +93,8 @@ class Generator(Network):
         latent_key, link_key = jax.random.split(key)
         wanted = jax.nn.one_hot(target, logits.shape[1])
         states, summary = self.embedding(x, links, self.classifier.typical)
-        mean, log_sd = _normal(self.posterior(jnp.hstack([summary, s, wanted])))
-        divergence = normal_divergence(mean, log_sd, *_normal(self.prior(jnp.hstack([s, wanted]))))
+        mean, log_sd = normal_parameters(self.posterior(jnp.hstack([summary, s, wanted])))
+        divergence = normal_divergence(mean, log_sd, *normal_parameters(self.prior(jnp.hstack([s, wanted]))))
         code = jnp.hstack([mean + jnp.exp(log_sd) * jax.random.normal(latent_key, mean.shape), wanted])
         if self.n_nodes is None:
             shortfall = jnp.arcsinh(-jnp.sum(wanted * jax.nn.log_softmax(logits), axis=1, keepdims=True))
@@ -124,8 +124,3 @@ class Generator(Network):
 def _pairs(x: Tensor) -> Tensor:
     """1 for two different nodes that are not filling."""
     return x[:, :, :1] * x[:, :, :1].mT * (1 - jnp.eye(x.shape[1]))
-
-
-def _normal(outputs: Tensor) -> tuple[Tensor, Tensor]:
-    mean, log_sd = jnp.split(outputs, 2, axis=-1)
-    return mean, 4 * jnp.tanh(log_sd / 4)

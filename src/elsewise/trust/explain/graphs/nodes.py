@@ -21,8 +21,9 @@ from elsewise.engines.nn.design import inputs
 from elsewise.engines.nn.feeds import Batch, Feed
 from elsewise.engines.nn.graphs import AnyEdges, Edges, FixedEdges, GraphConvolution, gcn_matrix
 from elsewise.engines.nn.layers import Dense, Tensor
+from elsewise.engines.nn.penalties import cross_entropy
 from elsewise.engines.nn.trainer import Losses, Network
-from elsewise.trust.explain.graphs.training import Learned, Training, cross_entropy, hold_out, read_classes
+from elsewise.trust.explain.graphs.training import Learned, Training, hold_out, read_classes
 
 # It makes up for the layers' small first weights, under which little of a node's surroundings would reach the head.
 GAIN = 3.0

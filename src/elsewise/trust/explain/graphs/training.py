@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -15,7 +13,6 @@ from elsewise.core.cells import read_labels
 from elsewise.core.errors import DataError, listing, require_between, require_count
 from elsewise.core.storage import FilePath, Stored, save
 from elsewise.engines.nn.feeds import Feed
-from elsewise.engines.nn.layers import Tensor
 from elsewise.engines.nn.settings import training_plot
 from elsewise.engines.nn.trainer import Network, Schedule, train, weights_of, with_weights
 
@@ -90,14 +87,3 @@ def hold_out(codes: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     ordered = shuffled[np.argsort(codes[shuffled], kind="stable")]
     held = np.arange(len(ordered)) % HELD_OUT_EVERY == HELD_OUT_EVERY - 1
     return ordered[~held], ordered[held]
-
-
-def cross_entropy(logits: Tensor, codes: Tensor, w: Tensor) -> Tensor:
-    surprise = -jnp.sum(jax.nn.one_hot(codes, logits.shape[-1]) * jax.nn.log_softmax(logits), axis=-1)
-    return jnp.sum(w * surprise) / jnp.sum(w)
-
-
-def normal_divergence(mean: Tensor, log_sd: Tensor, prior_mean: Tensor = 0.0, prior_log_sd: Tensor = 0.0) -> Tensor:
-    """The Kullback-Leibler divergence of each row's diagonal normal from the prior."""
-    squares = (jnp.exp(2 * log_sd) + (mean - prior_mean) ** 2) * jnp.exp(-2 * prior_log_sd)
-    return jnp.sum(prior_log_sd - log_sd + (squares - 1) / 2, axis=-1)

@@ -17,10 +17,11 @@ from elsewise.core.reading import find_column
 from elsewise.engines.nn.feeds import Batch, Feed, stratified
 from elsewise.engines.nn.graphs import MessagePassing
 from elsewise.engines.nn.layers import MLP, Tensor
+from elsewise.engines.nn.penalties import cross_entropy
 from elsewise.engines.nn.trainer import Losses, Network, Player, Stage
 from elsewise.trust.explain.graphs.nodes import node_inputs
 from elsewise.trust.explain.graphs.stacks import GRAPHS_PER_CALL, GraphList, StackedEdges, in_blocks, learn_encoder
-from elsewise.trust.explain.graphs.training import Learned, Training, cross_entropy, hold_out, read_classes
+from elsewise.trust.explain.graphs.training import Learned, Training, hold_out, read_classes
 
 GRAPHS_PER_STEP = 32
 

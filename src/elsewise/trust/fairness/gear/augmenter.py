@@ -11,8 +11,8 @@ from elsewise.core.arrays import Array
 from elsewise.core.links import Matrix
 from elsewise.engines.nn.feeds import Batch, Feed
 from elsewise.engines.nn.layers import MLP, Dense, Tensor
+from elsewise.engines.nn.penalties import cross_entropy, normal_divergence, normal_parameters
 from elsewise.engines.nn.trainer import Losses, Network, Player, Rival, Schedule, Stage, apply, train
-from elsewise.trust.explain.graphs.training import cross_entropy, normal_divergence
 
 N_LATENTS = 16
 N_SHARE_BINS = 4
@@ -108,8 +108,7 @@ class Augmenter(Network):
         return codes, jnp.mean(normal_divergence(mean, log_sd))
 
     def _encode(self, x: Tensor, around: Tensor, s: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
-        mean, log_sd = jnp.split(self.encoder(jnp.column_stack([x, around, s, share])), 2, axis=1)
-        return mean, 4 * jnp.tanh(log_sd / 4)
+        return normal_parameters(self.encoder(jnp.column_stack([x, around, s, share])))
 
     def _effect(self, codes: Tensor) -> Tensor:
         return self.direct[0] + self.effect(codes)

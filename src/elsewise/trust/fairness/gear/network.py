@@ -7,9 +7,9 @@ import numpy as np
 from elsewise.engines.nn.feeds import Batch
 from elsewise.engines.nn.graphs import MessagePassing
 from elsewise.engines.nn.layers import Dense, Tensor, unit_length
+from elsewise.engines.nn.penalties import cross_entropy
 from elsewise.engines.nn.trainer import Losses, Network
 from elsewise.trust.explain.graphs.stacks import StackedEdges
-from elsewise.trust.explain.graphs.training import cross_entropy
 
 
 class FairNetwork(Network):
