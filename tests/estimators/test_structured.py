@@ -5,6 +5,7 @@ import pickle
 from functools import cache
 from itertools import product
 
+import jax
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -65,6 +66,16 @@ def test_the_decomposition_beats_plain_regression_beside_a_large_baseline():
     assert robinson < 0.9 * min(plain, zero)
 
 
+def test_training_fits_the_residual_by_the_embeddings_departure_from_the_expected_one():
+    network, rng = text_fit().ensemble.networks[0], np.random.default_rng(0)
+    x, features = (rng.normal(size=(30, len(part.shortcut))) for part in (network.mean, network.embedder))
+    batch = {"x": x, "features": features, "y": np.zeros(30), "w": np.ones(30)}
+    parts, embedded = jax.jit(lambda: (network.parts(x), network.embed(batch)))()
+    mean, gains, expected = np.split(np.asarray(parts), [1, 9], axis=1)
+    batch["y"] = mean[:, 0] + np.sum(gains * (embedded - expected), axis=1) + 0.002
+    assert jax.jit(lambda: network.held_out_loss(batch))() == pytest.approx(np.log(0.002**2 + 1e-6) / 2, abs=0.01)
+
+
 def test_outcomes_effects_and_averages_agree():
     fit, frame = text_fit(), adverts().head(50).set_axis(list("ab") * 25)
     outcomes = fit.outcomes(frame, {"new": TEXTS["ad3"], "old": "AD0"})
@@ -95,7 +106,6 @@ def test_on_a_binary_vector_it_agrees_with_the_r_learner():
     fit = SIN(n_networks=2).fit(as_data(frame, treatment=["t"], treatment_type="vector"))
     effects = fit.effects(frame, {"t": 1}, [0])
     assert rmse(effects.effect, RLearner().fit(as_data(frame)).effects(frame).effect) < 0.3
-    # The mean outcome holds the effect of the usual treatment, which only the expected embedding takes out again.
     untreated = 1.5 * frame.age + frame.income + (frame.region == "north")
     assert rmse(fit.outcomes(frame, {"none": [0]}).none, untreated) < 0.3
     assert effects.supported.mean() > 0.8 and not fit.effects(frame, [9], [0]).supported.any()

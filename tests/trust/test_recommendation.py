@@ -97,7 +97,7 @@ def test_ips_is_withheld_when_the_propensities_are_off_in_scale():
     assert found.estimate().value == pytest.approx(8, rel=0.05)
 
 
-def test_debiasing_beats_the_unweighted_fit_and_the_correction_helps_further():
+def test_debiasing_beats_the_unweighted_fit_and_imputing_helps_further():
     data, test = RatingData(world().table, **ROLES, propensity="propensity"), world().random_ratings(5000)
     plain, weighted = (
         squared_error(DebiasedFactorization(method=m).fit(data), test) for m in ("unweighted", "weighted")
@@ -105,6 +105,17 @@ def test_debiasing_beats_the_unweighted_fit_and_the_correction_helps_further():
     assert squared_error(fitted(), test) + 0.1 < weighted < test.rating.var() < plain / 2
     surveyed = RatingData(world().table, **ROLES, random_ratings=world().random_ratings(500, random_state=2))
     assert squared_error(DebiasedFactorization().fit(surveyed), test) < weighted
+
+
+def test_the_correction_improves_on_the_imputer_where_popular_items_are_rated(monkeypatch):
+    def mean_error():
+        worlds = [selected_ratings(400, 300, by="popularity", random_state=seed) for seed in range(3)]
+        fits = [DebiasedFactorization().fit(RatingData(w.table, **ROLES, propensity="propensity")) for w in worlds]
+        return np.mean([squared_error(fit, w.random_ratings(5000)) for fit, w in zip(fits, worlds, strict=True)])
+
+    corrected = mean_error()
+    monkeypatch.setattr(WeightedProblem, "correct", lambda self, imputer, *_: imputer)
+    assert corrected < mean_error() - 0.005
 
 
 def test_features_reveal_exposure_and_serve_users_without_ratings():
