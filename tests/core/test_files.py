@@ -91,6 +91,20 @@ def test_a_last_row_is_left_out_only_if_it_holds_the_sums(last, n_rows, tmp_path
     assert len(read_table(saved(tmp_path, f"firm,t,y,mean\na,1,2.5,2\nb,2,1,2\nc,3,4,2.3\n{last}\n"))) == n_rows
 
 
+@pytest.mark.parametrize(
+    ("last", "n_rows"),
+    [
+        ("\nSource: the clinic", 3),
+        (",,\nNotes: none,,\nsee above,,", 3),
+        ("* in kg,,", 3),
+        ("d,,", 4),
+        ("Note: d,4,2", 4),
+    ],
+)
+def test_footnotes_are_not_rows(last, n_rows, tmp_path):
+    assert len(read_table(saved(tmp_path, f"firm,t,y\na,1,2.5\nb,2,1\nc,3,4\n{last}\n"))) == n_rows
+
+
 def test_absent_and_damaged_files(tmp_path):
     with pytest.raises(ew.DataError, match="no file"):
         as_data(tmp_path / "absent.csv")

@@ -62,7 +62,7 @@ class Column(Stored):
         if self.levels:
             values = self._level_codes(column, unseen)
         else:
-            values = require_numbers(column, "a number in the fitted model")
+            values = require_numbers(column, "a number in the rows analysed")
         novel = np.isnan(values) & bool(self.levels or not self.n_missing)
         return np.where(novel, self.typical, values), novel
 

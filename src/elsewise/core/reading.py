@@ -19,6 +19,8 @@ from elsewise.core.folders import ParquetFolder, stack
 from elsewise.core.storage import as_path
 
 ROWS_SEARCHED_FOR_HEADER = 50
+ROWS_SEARCHED_FOR_FOOTNOTES = 20
+_FOOTNOTE = re.compile(r"(sources?|notes?|quelle|anmerkung|fuente|fonte|notas?|bron) ?[:.] ?\S|[*†]+ ?[^\W\d]+ \S")
 _TOTAL = re.compile(r"(grand )?total|sum|gesamt|som|toplam|итого|合計|合计|总计")
 
 
@@ -173,7 +175,7 @@ def _find_header(grids: Mapping[str, pd.DataFrame], expected: set[str], file: st
 
 
 def _cut_table(cells: pd.DataFrame, names: list[str], file: str) -> pd.DataFrame:
-    body = without_blank_rows(cells).reset_index(drop=True)
+    body = _without_footnotes(without_blank_rows(cells).reset_index(drop=True))
     body = body.iloc[:-1] if _ends_in_totals(body) else body
     width = max((i + 1 for i, name in enumerate(names) if name), default=0)
     for column in range(width, len(names)):
@@ -183,6 +185,17 @@ def _cut_table(cells: pd.DataFrame, names: list[str], file: str) -> pd.DataFrame
                 "Usually a value holds the delimiter: put it in quotes, or name the last column."
             )
     return body.iloc[:, :width].set_axis([name or f"Unnamed: {i}" for i, name in enumerate(names[:width])], axis=1)
+
+
+def _without_footnotes(body: pd.DataFrame) -> pd.DataFrame:
+    """Footnotes are last rows that fill only their first cell, from one that starts as "Source:" or "* " does."""
+    end = len(body)
+    for row in reversed(range(len(body))[-ROWS_SEARCHED_FOR_FOOTNOTES:]):
+        first, *others = _filled(body.iloc[row])
+        if not others or any(others):
+            break
+        end = row if _FOOTNOTE.match(fold(first)) else end
+    return body.iloc[:end]
 
 
 def _ends_in_totals(body: pd.DataFrame) -> bool:
