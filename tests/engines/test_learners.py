@@ -52,7 +52,9 @@ def test_a_wide_category_is_learned_without_leaking():
     codes, encoder = rng.integers(400, size=(4000, 1)).astype(float), Encoder((Column("shop", tuple(range(400))),))
     truth, noise = rng.normal(size=400)[codes[:, 0].astype(int)], rng.normal(size=4000)
     assert rmse(learn(codes, truth + noise, encoder)[1], truth) < 0.45
-    assert abs(np.corrcoef(learn(codes, noise, encoder)[1], noise)[0, 1]) < 0.06
+    # One draw's correlation has a spread of 0.03, and a row that read its own target would give 0.3.
+    leaks = [np.corrcoef(learn(codes, each, encoder)[1], each)[0, 1] for each in rng.normal(size=(8, 4000))]
+    assert abs(np.mean(leaks)) < 0.05
 
 
 def test_logistic_fit_matches_scikit_learn():

@@ -17,7 +17,8 @@ from elsewise.engines.trees.binning import Binner
 from elsewise.engines.trees.forest import TreeRows
 
 MOST_ROWS_LEARNED = 1_000_000
-FEWEST_ROWS_PER_LEAF = 100
+MOST_LEAVES = 10_000
+FEWEST_ROWS_PER_LEAF = 10
 # The correction adds about 1 / this to the variance, which the interval leaves out.
 UNITS_PER_CELL = 200
 
@@ -44,7 +45,7 @@ class Cells:
             return None
         binner = Binner.learn(sample.x, sample.schema.encoder)
         learning = TreeRows.of(binner, sample.x[rows], (odds - odds.mean()) / odds.std(), np.ones(len(rows)))
-        width, min_leaf = len(binner.columns), max(FEWEST_ROWS_PER_LEAF, len(rows) // n_leaves)
+        width, min_leaf = len(binner.columns), max(FEWEST_ROWS_PER_LEAF, len(rows) // min(n_leaves, MOST_LEAVES))
         splits = np.zeros((growth.DEPTHS_COUNTED, width), np.int32)
         return cls(binner, growth.grow_tree(*learning, growth.INFLUENCE, min_leaf, width, 0, splits).copy(), n_folds)
 
