@@ -19,15 +19,18 @@ def page(study, tmp_path):
     return (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+def test_sound_studies_pass_the_checks_but_for_a_rare_false_alarm(tmp_path):
+    passing = [
+        s for seed in range(4) if "found nothing wrong" in words(s := ew.analyze(as_data(confounded(500, seed))))
+    ]
+    assert len(passing) >= 3 and "Placebo treatment: passed" in page(passing[0], tmp_path)
+
+
 def test_a_varying_effect_gets_subgroups_and_a_rule(tmp_path):
     study = ew.analyze(as_data(FRAME), better="higher", cost=2.0)
-    assert all(
-        part in words(study) for part in ["a benefit", "Highest where age >", "Targeting pays", "found nothing wrong"]
-    )
+    assert all(part in words(study) for part in ["a benefit", "Highest where age >", "Targeting pays"])
     assert np.mean(study.assign(FRAME) == (FRAME.age > 0)) > 0.9
-    assert all(
-        part in page(study, tmp_path) for part in ["Subgroup", "Whom to treat", "Placebo treatment: passed", "E-value"]
-    )
+    assert all(part in page(study, tmp_path) for part in ["Subgroup", "Whom to treat", "E-value"])
     study.save(tmp_path / "study.ew")
     assert json.dumps(ew.load(tmp_path / "study.ew").to_dict(), allow_nan=False) == json.dumps(study.to_dict())
     assert study._repr_html_().startswith("<iframe") and "<table" in study.fit._repr_html_()
