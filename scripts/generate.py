@@ -24,7 +24,9 @@ def stub():
 
 def method_table():
     text = "# Methods\n\nEach is a class in `elsewise.estimators`. Those that take one table are values of `--method`. "
-    text += "`scripts/generate.py` writes this page from the catalogue.\n"
+    text += "`scripts/generate.py` writes this page from the catalogue.\n\n"
+    text += "Methods that estimate no treatment's effect, such as those for discovery and fairness, are in the "
+    text += "[API reference](api.md), under `elsewise.structure` and `elsewise.trust`.\n"
     for family in sorted({card.family for card in cards().values()}):
         rows = [[describe(card)[key] for key in COLUMNS] for card in cards().values() if card.family == family]
         lines = [[key.capitalize() for key in COLUMNS], ["---"] * len(COLUMNS), *rows]

@@ -38,7 +38,7 @@ class PropensityModel(Stored):
     models: tuple[Model, ...]
 
     def predict(self, x: Array, folds: Array | None = None) -> Array:
-        return _as_probabilities([model.predict(x, folds) for model in self.models])
+        return as_probabilities([model.predict(x, folds) for model in self.models])
 
 
 @dataclass(frozen=True)
@@ -156,9 +156,7 @@ class Nuisances:
             self.regress(self.sample.t == arm, binary=True, learner=self.propensity_model)
             for arm in progress(arms, "Modelling treatment")
         ]
-        return Fitted(
-            PropensityModel(tuple(fit.model for fit in fits)), _as_probabilities([fit.values for fit in fits])
-        )
+        return Fitted(PropensityModel(tuple(fit.model for fit in fits)), as_probabilities([fit.values for fit in fits]))
 
     def _fit_outcomes(self) -> Fitted[OutcomeModel]:
         sample, seen = self.sample, self.sample.observed
@@ -228,7 +226,7 @@ def _beside(x: Array, arm: Array | int) -> Array:
     return np.column_stack([x, np.broadcast_to(arm, len(x))])
 
 
-def _as_probabilities(columns: list[Array]) -> Array:
+def as_probabilities(columns: list[Array]) -> Array:
     chances = np.column_stack([1 - columns[0], columns[0]] if len(columns) == 1 else columns).clip(1e-12, 1)
     return chances / chances.sum(axis=1, keepdims=True)
 

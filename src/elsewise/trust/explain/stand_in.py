@@ -10,6 +10,7 @@ from elsewise.core.errors import DataError, listing
 from elsewise.core.reading import find_column
 from elsewise.core.threads import progress
 from elsewise.engines.learners.crossfit import cross_fit
+from elsewise.engines.learners.nuisances import as_probabilities
 from elsewise.trust.inputs import content_order, even_folds, learn_encoder
 
 MOST_CLASSES = 10
@@ -44,13 +45,9 @@ class StandIn:
             for k in progress(range(len(labels) == 2, len(labels)), "Fitting a model")
         ]
         self.models = [model for model, _ in fits]
-        self.accuracy = float(np.mean(_chances([values for _, values in fits]).argmax(axis=1) == y))
+        self.accuracy = float(np.mean(as_probabilities([values for _, values in fits]).argmax(axis=1) == y))
         self.majority = float(np.bincount(y).max() / len(y))
 
     def predict_proba(self, rows: pd.DataFrame) -> Array:
         x = self.encoder.encode(rows).x
-        return _chances([model.predict(x) for model in self.models])
-
-
-def _chances(columns: list[Array]) -> Array:
-    return np.column_stack([1 - columns[0], columns[0]] if len(columns) == 1 else columns)
+        return as_probabilities([model.predict(x) for model in self.models])

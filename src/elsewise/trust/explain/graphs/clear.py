@@ -17,7 +17,7 @@ from elsewise.core.threads import progress
 from elsewise.engines.nn.design import inputs
 from elsewise.trust.explain.graphs.drawing import changes_plot
 from elsewise.trust.explain.graphs.generator import Generator
-from elsewise.trust.explain.graphs.stacks import GRAPHS_PER_CALL, GraphList, in_blocks, learn_encoder
+from elsewise.trust.explain.graphs.stacks import GRAPHS_PER_CALL, GraphList, attribute_encoder, in_blocks
 from elsewise.trust.explain.graphs.training import FEWEST_LABELS, Learned, Training
 from elsewise.trust.explain.graphs.whole import GraphModel, graph_feed
 
@@ -197,7 +197,10 @@ class CLEAR(Training):
         given, rng = GraphList.read(graphs), np.random.default_rng(self.random_state)
         if len(given) < FEWEST_LABELS:
             raise DataError(f"CLEAR learns from at least {FEWEST_LABELS} graphs, and was given {len(given)}.")
-        causes, movable = learn_encoder(given.attributes(), auxiliary, "auxiliary"), _movable(model, given, immutable)
+        causes, movable = (
+            attribute_encoder(given.attributes(), auxiliary, "auxiliary"),
+            _movable(model, given, immutable),
+        )
         columns = _columns(given, model, causes, None)
         n_nodes = columns["x"].shape[1] if self.decoder == "whole" else None
         network = Generator(model.network, movable, columns["s"].shape[1], self.width, n_nodes, rng)

@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 from elsewise.core.arrays import Array, Label
 from elsewise.core.cells import fold, label_key
-from elsewise.core.encoding import Column, Encoder
+from elsewise.core.encoding import Encoder
 from elsewise.core.errors import DataError, SettingError, listing, require_count
 from elsewise.core.links import EdgeReader, Matrix, edge_table
 from elsewise.core.reading import find_column, read_table
@@ -24,6 +24,7 @@ from elsewise.engines.nn.layers import Dense, Tensor
 from elsewise.engines.nn.penalties import cross_entropy
 from elsewise.engines.nn.trainer import Losses, Network
 from elsewise.trust.explain.graphs.training import Learned, Training, hold_out, read_classes
+from elsewise.trust.inputs import learn_encoder
 
 # It makes up for the layers' small first weights, under which little of a node's surroundings would reach the head.
 GAIN = 3.0
@@ -152,7 +153,7 @@ class NodeClassifier(Training):
             raise SettingError(f"features must be a list of columns, without the label {label!r}.")
         table, rng = NodeTable.read(nodes, edges, node, [label, *features]), np.random.default_rng(self.random_state)
         codes, classes = read_classes(find_column(table.frame, label))
-        encoder = Encoder(tuple(Column.learn(find_column(table.frame, name))[0] for name in sorted(features, key=fold)))
+        encoder = learn_encoder(table.frame, features)[0]
         x = node_inputs(encoder, encoder.encode(table.frame).x)
         training, held = (np.bincount(rows, minlength=len(x)).astype(np.float32) for rows in hold_out(codes, rng))
         graph = {"x": x, "edges": FixedEdges.of(gcn_matrix(table.adjacency)), "y": codes, "w": training}

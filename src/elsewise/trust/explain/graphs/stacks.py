@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 
 from elsewise.core.arrays import Array
-from elsewise.core.cells import fold
-from elsewise.core.encoding import Column, Encoder
+from elsewise.core.encoding import Encoder
 from elsewise.core.errors import DataError, SettingError
-from elsewise.core.reading import find_column
 from elsewise.engines.nn.layers import Tensor
 from elsewise.engines.nn.trainer import apply
 from elsewise.trust.explain.graphs.nodes import node_inputs
+from elsewise.trust.inputs import learn_encoder
 
 MOST_NODES = 100
 MOST_PAIRS = 2_000_000_000
@@ -83,10 +82,10 @@ class GraphList:
         return {"x": x, "links": links}
 
 
-def learn_encoder(table: pd.DataFrame, names: Sequence[str], role: str) -> Encoder:
+def attribute_encoder(table: pd.DataFrame, names: Sequence[str], role: str) -> Encoder:
     if isinstance(names, str):
         raise SettingError(f"{role} must be a list, such as [{names!r}].")
-    return Encoder(tuple(Column.learn(find_column(table, name))[0] for name in sorted(names, key=fold)))
+    return learn_encoder(table, names)[0]
 
 
 def in_blocks(network: Any, method: str, *columns: Array) -> Any:

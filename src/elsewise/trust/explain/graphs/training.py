@@ -42,9 +42,9 @@ class Training:
         require_between("learning_rate", self.learning_rate, 0, 1)
         require_between("weight_decay", self.weight_decay, 0, 100)
 
-    def _train(self, network: Network, feed: Feed, rng: np.random.Generator, **strengths: float) -> dict[str, Any]:
+    def _train(self, network: Network, feed: Feed, rng: np.random.Generator) -> dict[str, Any]:
         """The fields of a `Learned`."""
-        schedule = Schedule(self.learning_rate, self.weight_decay, self.max_steps, self.patience, strengths)
+        schedule = Schedule(self.learning_rate, self.weight_decay, self.max_steps, self.patience, {})
         network, history = train(network, feed, schedule, rng)
         return {"parameters": weights_of(network), "history": history}
 

@@ -20,7 +20,7 @@ from elsewise.engines.nn.layers import MLP, Tensor
 from elsewise.engines.nn.penalties import cross_entropy
 from elsewise.engines.nn.trainer import Losses, Network, Player, Stage
 from elsewise.trust.explain.graphs.nodes import node_inputs
-from elsewise.trust.explain.graphs.stacks import GRAPHS_PER_CALL, GraphList, StackedEdges, in_blocks, learn_encoder
+from elsewise.trust.explain.graphs.stacks import GRAPHS_PER_CALL, GraphList, StackedEdges, attribute_encoder, in_blocks
 from elsewise.trust.explain.graphs.training import Learned, Training, hold_out, read_classes
 
 GRAPHS_PER_STEP = 32
@@ -116,7 +116,7 @@ class GraphClassifier(Training):
         """``label`` is a key of each graph's ``graph`` dict, and ``features`` are attributes of the nodes."""
         given, rng = GraphList.read(graphs), np.random.default_rng(self.random_state)
         codes, classes = read_classes(find_column(given.attributes(), label))
-        encoder = learn_encoder(given.node_table(), features, "features")
+        encoder = attribute_encoder(given.node_table(), features, "features")
         stack = given.stack(encoder)
         n_nodes = stack["x"][:, :, 0].sum(dtype=float)
         typical = max(stack["links"].sum() / n_nodes, 1), n_nodes / len(given)
