@@ -220,3 +220,11 @@ def test_dcb_weight_step_solves_its_quadratic_programme():
         tol=1e-12,
     )
     np.testing.assert_allclose(_best_shares(predicted, 0.9, costs**2, 5, 2), plain.x, atol=1e-5)
+
+
+def test_a_large_tables_warm_start_reaches_the_same_score(monkeypatch):
+    data = as_data(confounded(30_000))
+    warm = IPW().fit(data).estimate()
+    monkeypatch.setattr("elsewise.engines.scores.design.FEWEST_ROWS_WARMED", np.inf)
+    cold = IPW().fit(data).estimate()
+    assert (warm.value, warm.se) == pytest.approx((cold.value, cold.se), rel=1e-6)

@@ -209,5 +209,9 @@ class Encoder(Stored):
                 f"This method would expand the covariates to {len(x):,} x {width:,} numbers, and its limit is "
                 f"{MOST_DESIGN_CELLS:,}. Merge levels of {widest.name!r}, or use AIPW or CausalForest."
             )
+        if not any(column.levels or column.n_missing for column in self.columns):
+            # One pass along the rows is several times faster than one down each column.
+            scores = np.subtract(x, [column.mean for column in self.columns], dtype=float)
+            return np.divide(scores, [column.sd for column in self.columns], out=scores)
         blocks = (column.terms(values) for column, values in zip(self.columns, x.T, strict=True))
         return np.hstack([np.empty((len(x), 0)), *blocks], dtype=float)

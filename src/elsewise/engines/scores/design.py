@@ -22,6 +22,8 @@ from elsewise.engines.scores.solver import Solution, as_estimate, measure, risk_
 # The overlap rule needs only a share of a population, and a draw from each arm of a large table gives that to 1%.
 MOST_ROWS_JUDGED = 10_000
 ROWS_DRAWN_PER_ARM = 2_000
+# For each term, in the smallest arm.
+FEWEST_ROWS_WARMED = 1_000
 Means = tuple[Solution, Solution]
 
 
@@ -35,7 +37,12 @@ class Score:
 
     @classmethod
     def logistic(cls, sample: Sample, table: Array) -> "Score":
-        model = fit_index(basis(table), logistic_loss(sample.t), sample.w, sample.n_arms - 1)
+        design, width, start = basis(table), sample.n_arms - 1, None
+        if np.bincount(sample.t).min() > FEWEST_ROWS_WARMED * design.shape[1]:
+            # Newton's first steps need no more than a sixteenth of the rows.
+            rough = fit_index(design[::16].copy(), logistic_loss(sample.t[::16]), sample.w[::16], width)
+            start = rough.coefficients if rough.converged and np.abs(rough.coefficients).max() < 3 else None
+        model = fit_index(design, logistic_loss(sample.t), sample.w, width, start)
         chances = chances_of(model.index)
         if not model.converged or chances[np.arange(len(sample)), sample.t].min() > 0.5:
             raise FitError(

@@ -45,10 +45,10 @@ class IndexFit:
         return influence / (1 - hat.clip(max=LARGEST_HAT))
 
 
-def fit_index(design: Array, loss: Loss, w: Array, width: int = 1) -> IndexFit:
+def fit_index(design: Array, loss: Loss, w: Array, width: int = 1, start: Array | None = None) -> IndexFit:
     """Minimise a convex loss by damped Newton steps. Directions that the rows say nothing about stay at 0."""
-    coefficients, index = np.zeros((design.shape[1], width)), np.zeros((len(design), width))
-    losses, slope, curvature = loss(index)
+    coefficients = np.zeros((design.shape[1], width)) if start is None else start
+    losses, slope, curvature = loss(index := design @ coefficients)
     for _ in range(MOST_STEPS):
         gradient = (w * slope.T @ design).ravel()
         bread = np.linalg.pinv(block_gram(design, w[:, None, None] * curvature), rcond=1e-12, hermitian=True)

@@ -76,11 +76,13 @@ def tally(place: Array, first: int, last: int, column: Array, least: int, pull: 
 @kernel(fastmath=True)
 def add_tree(place: Array, leaves: Array, size: int, values: Array, sign: float, mass: Array, pull: Array) -> None:
     """``pull += sign * mass * values[place]``, two leaves at a time, since selecting is faster than gathering."""
-    for k in range(0, size, 2):
+    # In the many trees with three leaves, the third is whatever the first two leave, so one pass serves.
+    otherwise = float32(sign * values[leaves[2]]) if size == 3 else float32(0)
+    for k in range(0, size - (size == 3), 2):
         a, b = uint8(leaves[k]), uint8(leaves[min(k + 1, size - 1)])
         step_a, step_b = float32(sign * values[a]), float32(sign * values[b])
         for i in range(len(place)):
-            pull[i] += mass[i] * (step_a if place[i] == a else step_b if place[i] == b else float32(0))
+            pull[i] += mass[i] * (step_a if place[i] == a else step_b if place[i] == b else otherwise)
 
 
 @kernel()
@@ -140,7 +142,9 @@ def move(
             skipped -= leaves[slot] ^ 1 == leaves[slot + 1]
     first, last = leaves[slot], leaves[slot + (not birth)]
     node = first if birth else first >> 1
-    depth = int(np.log2(node + 0.5))
+    depth = 0
+    while node >> (depth + 1):
+        depth += 1
     if not splits[depth]:
         return size
     whole_pull, whole_mass = sums[first, 0], sums[first, 1]

@@ -50,7 +50,7 @@ def forecast(y: Array, x: Array, trend: bool, seasons: int, n_draws: int, rng: n
     chance = min(EXPECTED_CONTROLS / max(n_controls, 1), 0.5)
     randomness = (
         -np.log(rng.standard_exponential((n_sweeps, 2 * n_controls + len(noises)))),
-        rng.normal(size=(n_sweeps, n_controls)),
+        rng.standard_normal((n_sweeps, n_controls)),
         rng.chisquare(freedom, n_sweeps),
     )
     drawn = gibbs(np.array(grams), log_priors, np.log(chance / (1 - chance)), precision, freedom, *randomness)
@@ -58,14 +58,16 @@ def forecast(y: Array, x: Array, trend: bool, seasons: int, n_draws: int, rng: n
     mix, states = np.column_stack([-slopes, np.ones(n_draws)]), np.empty((size, n_draws))
     for line in np.unique(choices):
         own = choices == line
-        states[:, own] = ends[line] @ mix[own].T + sds[own] * (roots[line] @ rng.normal(size=(size, own.sum())))
-    paths = slopes @ controls[n:].T + sds[:, None] * rng.normal(size=(n_draws, len(x) - n))
+        states[:, own] = ends[line] @ mix[own].T + sds[own] * (roots[line] @ rng.standard_normal((size, own.sum())))
+    paths = slopes @ controls[n:].T + sds[:, None] * rng.standard_normal((n_draws, len(x) - n))
     moving = min(size, 2 + trend)
-    steps = sds * np.sqrt(noises[choices, :moving].T)
+    steps = (sds * np.sqrt(noises[choices, :moving].T)).ravel()
+    # Drawing the shocks is most of the work, and many draws' states stand still.
+    shocked = np.flatnonzero(steps)
     for period in range(paths.shape[1]):
         paths[:, period] += states[0] + (states[1 + trend] if seasons > 1 else 0)
         step_states(states, int(trend))
-        states[:moving] += steps * rng.normal(size=steps.shape)
+        states.ravel()[shocked] += steps[shocked] * rng.standard_normal(len(shocked))
     usual = np.bincount(choices).argmax()
     forecasts, variances = kalman_filter(series, noises[usual], int(trend), 100 / precision)[:2]
     fitted = forecasts @ mix.mean(axis=0) + controls[:n] @ slopes.mean(axis=0)

@@ -133,7 +133,8 @@ class StructuralTimeSeries(Method):
     def fit(self, data: SeriesData) -> ImpactFit:
         data = require_kind(self, data, SeriesData)
         require_regular(data.times, self.card.name)
-        y, n, rng = data.y, data.n_before, np.random.default_rng(self.random_state)
+        # Most of a fit is spent drawing normals, which this generator does fastest.
+        y, n, rng = data.y, data.n_before, np.random.Generator(np.random.SFC64(self.random_state))
         self._require_size(data)
         early, placebo = n - min(len(y) - n, n // 3), None
         with thread_limit(self.n_jobs):
