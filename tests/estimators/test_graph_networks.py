@@ -97,6 +97,12 @@ def test_both_the_code_and_the_summary_are_penalised(method, half):
     assert risen == [["hsic", "neighbour_hsic"][half] if method is GNNHSIC else "imbalance"]
 
 
+def test_too_many_memberships_are_refused(monkeypatch):
+    monkeypatch.setattr("elsewise.estimators.networks.hypersci.MOST_MEMBERSHIPS", 100)
+    with pytest.raises(ew.DataError, match=r"at most 100.*GNNHSIC"):
+        HyperSCI().fit(hypergraph_spillover().data())
+
+
 def test_hsic_is_the_trace_formula():
     rng = np.random.default_rng(0)
     arm = rng.integers(2, size=40)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from elsewise.core.errors import DataError
 from elsewise.core.network import Graph
 from elsewise.engines.nn.feeds import Batch
 from elsewise.engines.nn.graphs import HypergraphConvolution, Memberships
@@ -14,6 +15,8 @@ from elsewise.engines.nn.trainer import Losses
 from elsewise.estimators.networks.interference import InterferenceEstimator, InterferenceNetwork
 from elsewise.estimators.networks.neural import GraphEnsemble, earth_movers
 from elsewise.estimators.networks.nodes import GroupNeighbours, Neighbours
+
+MOST_MEMBERSHIPS = 20_000_000
 
 
 class GroupNetwork(InterferenceNetwork):
@@ -74,6 +77,11 @@ class HyperSCI(InterferenceEstimator):
         return GroupNetwork(*shared, layer)
 
     def neighbours(self, graph: Graph) -> list[Neighbours]:
+        if graph.incidence.nnz > MOST_MEMBERSHIPS:
+            raise DataError(
+                f"The groups have {graph.incidence.nnz:,} members in all, and HyperSCI takes at most "
+                f"{MOST_MEMBERSHIPS:,}, as it holds a state for each. Use GNNHSIC or ExposureMapping."
+            )
         return [GroupNeighbours(graph.incidence)]
 
     def links(self, graph: Graph, ensemble: GraphEnsemble) -> Memberships:
