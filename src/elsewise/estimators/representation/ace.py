@@ -38,7 +38,8 @@ class ACE(TARNet):
     Parameters
     ----------
     similarity : float, default 0.1
-        The strength of the divergence between the two. With 0, this is `CFR`.
+        The strength of the divergence between the two, over all pairs among 128 rows of each batch.
+        With 0, this is `CFR`.
     balance, distance
         As for `CFR`, without mutual information.
 

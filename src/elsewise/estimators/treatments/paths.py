@@ -172,8 +172,8 @@ class SequentialPaths(EnsembleEstimator[PathFit], CrossFittedEstimator[PathFit])
     """An outcome for every path through a sequence of choices, and the best path for each row.
 
     A recurrent step carries a row's covariates down the tree of choices, so paths share what their beginnings share.
-    Three self-supervised tasks train the nodes that the row never reached. The source gives only an outline, and this
-    is our reading of it.
+    Three self-supervised tasks train the nodes that the row never reached; the two that need its whole tree use a few
+    rows of each batch. The source gives only an outline, and this is our reading of it.
 
     Parameters
     ----------
