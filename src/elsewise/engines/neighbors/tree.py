@@ -124,6 +124,7 @@ def _search(
     best, best_slots = np.empty(len(counts) + 1), np.empty(len(counts) + 1, np.int64)
     found_queries, found_slots, found_distances = [], [], []
     for q in range(n_earlier, n_earlier + len(queries)):
+        # A literal 0 would make Numba compile `_admit` twice.
         query, bound, n_best = queries[q - n_earlier], np.inf, int(np.int64(0))
         nodes[0], reaches[0], depth = 1, 0.0, 1
         while depth:

@@ -7,7 +7,7 @@ import numpy as np
 from elsewise.engines.nn.layers import Tensor, unit_length
 
 SINKHORN_ROUNDS = 10
-# Penalties that compare every pair of rows see so many of a batch, or their cost would grow with its square.
+# A penalty over every pair of rows costs the square of the batch. ACE, CTAM and the graph networks stop at so many.
 PENALISED_ROWS = 128
 
 

@@ -41,6 +41,7 @@ class Score:
         if np.bincount(sample.t).min() > FEWEST_ROWS_WARMED * design.shape[1]:
             # Newton's first steps need no more than a sixteenth of the rows.
             rough = fit_index(design[::16].copy(), logistic_loss(sample.t[::16]), sample.w[::16], width)
+            # Large coefficients mean that those rows were nearly separated, and would be a worse start than 0.
             start = rough.coefficients if rough.converged and np.abs(rough.coefficients).max() < 3 else None
         model = fit_index(design, logistic_loss(sample.t), sample.w, width, start)
         chances = chances_of(model.index)
